@@ -47,9 +47,7 @@ class Rig(ExitStack):
         self.sandbox = self.enter_context(Sandbox())
         self.cloud = self.sandbox.cloud
         self.cloud.configure(
-            call_latency=CALL_SECONDS,
-            launch_latency=LAUNCH_SECONDS - CALL_SECONDS,
-            run_user_data=self._run_user_data,
+            call_latency=CALL_SECONDS, launch_latency=LAUNCH_SECONDS - CALL_SECONDS, run_user_data=self._run_user_data
         )
         self.api = Cluster("default", kubeconfig=str(self.sandbox.kubeconfig))
         self.api.call("PATCH", FleetClass.path(name="default"), {"spec": NO_LIMIT})

@@ -38,10 +38,7 @@ def _detail(field: dict[str, Any]) -> str:
 def _kinds() -> Iterator[str]:
     block_fields: dict[str, Any] = {}
     for definition in definitions():
-        names, schema = (
-            definition["spec"]["names"],
-            definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
-        )
+        names, schema = (definition["spec"]["names"], definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
         fields = {name: field for name, field in _fields(schema) if name.startswith(("spec.", "status."))}
         shared = block_fields if names["kind"] == "SpotFleetRequest" else {}
         also = " It has a block's fields, and these." if shared else ""

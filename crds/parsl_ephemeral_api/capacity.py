@@ -80,10 +80,7 @@ class Capacity(Model):
             ),
             ("!has(self.maxCost) || has(self.workflowID)", "maxCost caps a whole workflow: set workflowID"),
             ("self.nodes >= 1", "set nodes to 1 or more; to give up the machines, delete the resource"),
-            (
-                "self.nodes < 1 || self.minNodes <= self.nodes",
-                "minNodes is above nodes: lower it, or raise nodes",
-            ),
+            ("self.nodes < 1 || self.minNodes <= self.nodes", "minNodes is above nodes: lower it, or raise nodes"),
             (
                 "!has(self.maxPricePercentage) || self.capacityType != 'OnDemand'",
                 "maxPricePercentage caps spot prices only: remove it, or set capacityType to Spot",

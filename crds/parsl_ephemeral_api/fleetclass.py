@@ -133,10 +133,7 @@ class FleetClass(Resource):
             )
         if capacity.container and spec.ecs is None:
             return f"FleetClass {name!r} has no ECS cluster for Fargate tasks. Ask an admin to set its spec.ecs."
-        limits, types = (
-            spec.limits,
-            [capacity.container.type_name] if capacity.container else capacity.instance_types,
-        )
+        limits, types = (spec.limits, [capacity.container.type_name] if capacity.container else capacity.instance_types)
         if forbidden := [each for each in types if not limits.allows_type(each)]:
             allowed = ", ".join(limits.instance_types)
             return f"FleetClass {name!r} does not allow {forbidden[0]!r}. Choose from {allowed}."

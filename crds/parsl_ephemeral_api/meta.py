@@ -50,10 +50,7 @@ def rules(*checks: tuple[str, str]) -> dict[str, Any]:
 
 class Model(BaseModel):
     model_config = ConfigDict(
-        alias_generator=field_name,
-        validate_by_name=True,
-        use_attribute_docstrings=True,
-        defer_build=True,
+        alias_generator=field_name, validate_by_name=True, use_attribute_docstrings=True, defer_build=True
     )
 
     def manifest(self) -> dict[str, Any]:

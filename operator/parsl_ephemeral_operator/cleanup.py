@@ -64,13 +64,7 @@ def main(
 def _show(items: list[Item]) -> None:
     now = clock.now()
     rows = sorted(
-        (
-            printable(each.installation),
-            printable(each.workflow) or "-",
-            each.kind,
-            age(each.created, now),
-            each.id,
-        )
+        (printable(each.installation), printable(each.workflow) or "-", each.kind, age(each.created, now), each.id)
         for each in items
     )
     rows.insert(0, ("INSTALLATION", "WORKFLOW", "KIND", "AGE", "ID"))

@@ -56,8 +56,7 @@ def run(
         typer.Option(envvar="POD_NAME", help="This replica's name; no two may share it. Default: host and process id."),
     ] = None,
     listen: Annotated[
-        str | None,
-        typer.Option(callback=_listen, metavar="HOST:PORT", help="Serve /healthz and /metrics here."),
+        str | None, typer.Option(callback=_listen, metavar="HOST:PORT", help="Serve /healthz and /metrics here.")
     ] = None,
     log_format: Annotated[Literal["text", "json"], typer.Option(help="How log lines are written.")] = "text",
     poll_seconds: Annotated[

@@ -17,9 +17,7 @@ LAUNCH_SECONDS = Histogram(
     f"{_PREFIX}_launch_seconds", "From a request's creation to its first instance.", buckets=_SECONDS
 )
 WARNING_SECONDS = Histogram(
-    f"{_PREFIX}_warning_seconds",
-    "From a warning reaching the queue to its block showing it.",
-    buckets=_SECONDS,
+    f"{_PREFIX}_warning_seconds", "From a warning reaching the queue to its block showing it.", buckets=_SECONDS
 )
 AWS_CALLS = Counter(f"{_PREFIX}_aws_calls_total", "Calls to AWS, retries included.", ["action"])
 AWS_ERRORS = Counter(f"{_PREFIX}_aws_errors_total", "Errors from AWS, those in Errors[] too.", ["action", "code"])

@@ -4,13 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .errors import (
-        BlocksFailed,
-        ClusterError,
-        ProviderConfigurationError,
-        ResourceNotFoundError,
-        StateError,
-    )
+    from .errors import BlocksFailed, ClusterError, ProviderConfigurationError, ResourceNotFoundError, StateError
     from .executor import EphemeralExecutor
     from .provider import EphemeralProvider
     from .retries import NodeLost, retry_reclaims

@@ -12,12 +12,7 @@ import yaml
 from kubernetes.client.api_client import ApiClient
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
-from kubernetes.config import (
-    ConfigException,
-    list_kube_config_contexts,
-    load_incluster_config,
-    load_kube_config,
-)
+from kubernetes.config import ConfigException, list_kube_config_contexts, load_incluster_config, load_kube_config
 from urllib3.exceptions import HTTPError
 
 from parsl_ephemeral_api import FleetClass
@@ -93,11 +88,7 @@ class Cluster:
             headers["Content-Type"] = "application/merge-patch+json"
         try:
             _, url, headers, *_ = self._api.param_serialize(
-                method,
-                path,
-                query_params=list(query.items()),
-                header_params=headers,
-                auth_settings=["BearerToken"],
+                method, path, query_params=list(query.items()), header_params=headers, auth_settings=["BearerToken"]
             )
         except Exception as error:  # This runs whatever refreshes the kubeconfig's token.
             raise ClusterError(f"Your credentials could not be refreshed ({error}). Log in again.") from error

@@ -31,9 +31,7 @@ class EphemeralExecutor(HighThroughputExecutor):
         # The provider ends a run that cannot work. Parsl's handler would also end one that was reclaimed.
         defaults: dict[str, Any] = {"label": "ephemeral", "block_error_handler": False}
         super().__init__(
-            provider=provider,
-            interchange_launch_cmd=parsl_internals.INTERCHANGE_COMMAND,
-            **defaults | options,
+            provider=provider, interchange_launch_cmd=parsl_internals.INTERCHANGE_COMMAND, **defaults | options
         )
         self._ephemeral = provider
         # Parsl's poller and the provider's steward both scale.

@@ -62,10 +62,7 @@ class Lease:
         now = datetime.now(UTC).isoformat(timespec="microseconds")
         spec = {"holderIdentity": self._holder, "leaseDurationSeconds": self._seconds, "renewTime": now}
         if current:
-            metadata = {
-                "resourceVersion": current["metadata"]["resourceVersion"],
-                "annotations": annotations or {},
-            }
+            metadata = {"resourceVersion": current["metadata"]["resourceVersion"], "annotations": annotations or {}}
             return self._cluster.call("PATCH", self._path, {"metadata": metadata, "spec": spec})
         metadata = {"name": self.name, "labels": {WORKFLOW_LABEL: self._workflow}}
         return self._cluster.call("POST", lease_path(self._cluster.namespace), {"metadata": metadata, "spec": spec})

@@ -25,11 +25,7 @@ SYNONYMS = {
     "spot_max_price_percentage": "max_price_percentage",
     "workflow_id": "provider_id",
 }
-SINGULARS = {
-    "instance_type": "instance_types",
-    "subnet_id": "subnet_ids",
-    "security_group_id": "security_group_ids",
-}
+SINGULARS = {"instance_type": "instance_types", "subnet_id": "subnet_ids", "security_group_id": "security_group_ids"}
 
 
 _STORE_OPTIONS = {
@@ -40,15 +36,7 @@ _STORE_OPTIONS = {
 }
 _FARGATE_OPTIONS = {"ecs_task_cpu", "ecs_task_memory", "ecs_container_image"}
 _EC2_OPTIONS = {
-    *(
-        "instance_types",
-        "cores_per_node",
-        "mem_per_node",
-        "gpus_per_node",
-        "architecture",
-        "disk_gib",
-        "image_id",
-    ),
+    *("instance_types", "cores_per_node", "mem_per_node", "gpus_per_node", "architecture", "disk_gib", "image_id"),
     *("allocation_strategy", "max_price_percentage", "warm_pool_size", "warm_pool_ttl", "bake_ami"),
 }
 

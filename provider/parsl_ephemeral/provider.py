@@ -44,11 +44,7 @@ class EphemeralProvider(ExecutionProvider):
         shapes = preflight.shapes(self.fleet_class_resource, chosen.capacity())
         self.cores_per_node = min(shape.vcpus for shape in shapes)
         self.mem_per_node = min(shape.memory_mib for shape in shapes) / 1024
-        self.init_blocks, self.min_blocks, self.max_blocks = (
-            chosen.init_blocks,
-            chosen.min_blocks,
-            chosen.max_blocks,
-        )
+        self.init_blocks, self.min_blocks, self.max_blocks = (chosen.init_blocks, chosen.min_blocks, chosen.max_blocks)
         self.nodes_per_block, self.parallelism = chosen.nodes_per_block, chosen.parallelism
         self.script_dir = None
 

@@ -132,9 +132,7 @@ class Workflow:
         spared = [job for job in jobs if self.outbox.spare(job, self._options.warm_pool_ttl)]
         # Only once the operator has seen this will the next block be given their nodes.
         self.roster.wait_for(
-            lambda job: job.released or bool(job.block and job.block.status.finished),
-            spared,
-            SPARING_PATIENCE_SECONDS,
+            lambda job: job.released or bool(job.block and job.block.status.finished), spared, SPARING_PATIENCE_SECONDS
         )
 
     def end(self, jobs: list[Job], wait: bool = True) -> bool:

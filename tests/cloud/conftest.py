@@ -86,10 +86,7 @@ class Aws:
         return {
             "Type": "instant",
             "LaunchTemplateConfigs": [{"LaunchTemplateSpecification": specification, "Overrides": overrides}],
-            "TargetCapacitySpecification": {
-                "TotalTargetCapacity": count,
-                "DefaultTargetCapacityType": lifecycle,
-            },
+            "TargetCapacitySpecification": {"TotalTargetCapacity": count, "DefaultTargetCapacityType": lifecycle},
             **more,
         }
 

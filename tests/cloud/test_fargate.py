@@ -17,10 +17,7 @@ class Ecs:
 
     def define(self, container=None, **changes):
         options = {"group": self.network["ecs_log_group"], "region": "us-east-1", "stream-prefix": "test"}
-        logs = {
-            "logDriver": "awslogs",
-            "options": {f"awslogs-{key}": value for key, value in options.items()},
-        }
+        logs = {"logDriver": "awslogs", "options": {f"awslogs-{key}": value for key, value in options.items()}}
         base = {"name": "worker", "image": "python", "entryPoint": ["bash", "-c"], "logConfiguration": logs}
         fields = {
             "family": uuid.uuid4().hex,
@@ -35,10 +32,7 @@ class Ecs:
         return self.client.register_task_definition(**fields | changes)["taskDefinition"]["taskDefinitionArn"]
 
     def run(self, definition, provider="FARGATE_SPOT", **changes):
-        network = {
-            "subnets": self.network["subnet_ids"],
-            "securityGroups": [self.network["security_group_id"]],
-        }
+        network = {"subnets": self.network["subnet_ids"], "securityGroups": [self.network["security_group_id"]]}
         request = {
             "cluster": self.cluster,
             "taskDefinition": definition,
@@ -125,11 +119,7 @@ def test_an_interruption_is_announced(aws, cloud, ecs):
     (event,) = receive(aws, queue)
     assert event["detail-type"] == "ECS Task State Change"
     detail = event["detail"]
-    assert (detail["startedBy"], detail["lastStatus"], detail["stopCode"]) == (
-        "me",
-        "RUNNING",
-        "SpotInterruption",
-    )
+    assert (detail["startedBy"], detail["lastStatus"], detail["stopCode"]) == ("me", "RUNNING", "SpotInterruption")
     (record,) = cloud.instances(block="1")
     assert (record["id"], record["type"], record["lifecycle"]) == (task_id, "fargate", "spot")
     cloud.interrupt(task_id, 0)

@@ -142,10 +142,7 @@ def test_two_subnets_in_one_zone_are_one_pool(aws):
     ],
 )
 def test_unusable_pools_are_listed_in_errors_and_fail_a_dry_run(aws, template, override, code):
-    name, pool = (
-        aws.template(**template),
-        {"InstanceType": "m5.large", "SubnetId": aws.subnets[0], **override},
-    )
+    name, pool = (aws.template(**template), {"InstanceType": "m5.large", "SubnetId": aws.subnets[0], **override})
     reply = aws.fleet(template=name, overrides=[pool])
     assert (ids(reply), codes(reply)) == ([], {code})
     with refused(code):

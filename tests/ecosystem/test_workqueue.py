@@ -19,11 +19,7 @@ def test_work_queue_runs_a_task_on_a_node_that_is_sent_the_password(site, make_p
         instance_types=["m5.large"], max_blocks=1, worker_init=f"PATH=$PATH:{sysconfig.get_path('scripts')}"
     )
     executor = WorkQueueExecutor(
-        provider=provider,
-        address="127.0.0.1",
-        port=0,
-        project_password_file=str(password),
-        function_dir=str(tmp_path),
+        provider=provider, address="127.0.0.1", port=0, project_password_file=str(password), function_dir=str(tmp_path)
     )
     with parsl.load(parsl.Config(executors=[executor], run_dir=str(tmp_path), strategy_period=0.2)):
         block, node, value = whereabouts(7).result(90)

@@ -19,7 +19,7 @@ IMPLIED = {
         "ssm:AddTagsToResource": "ssm:PutParameter",
         "ecs:TagResource": "ecs:RunTask",
         "iam:PassRole": "ec2:CreateFleet",  # the nodes' instance profile
-    },
+    }
 }
 # The SSM agent makes these calls in order to take a command. The sandbox has no agent.
 SSM_AGENT = ("ssm:UpdateInstanceInformation", "ssmmessages:", "ec2messages:")
@@ -89,10 +89,7 @@ def test_ec2_actions_need_our_tag(action, resource, key):
 
 def test_only_the_nodes_roles_can_be_passed():
     passing = [each["Resource"] for each in grants.statements("operator") if "iam:PassRole" in each["Action"]]
-    assert passing == [
-        {"GetAtt": "WorkerRole.Arn"},
-        [{"GetAtt": "TaskRole.Arn"}, {"GetAtt": "TaskExecutionRole.Arn"}],
-    ]
+    assert passing == [{"GetAtt": "WorkerRole.Arn"}, [{"GetAtt": "TaskRole.Arn"}, {"GetAtt": "TaskExecutionRole.Arn"}]]
 
 
 def test_the_stack_s_outputs_make_a_class_that_runs_a_block(site):

@@ -53,10 +53,7 @@ def test_every_strategy_and_on_demand_reach_ec2(site):
     *spot, _ = site.launches()
     assert [each["SpotOptions"]["AllocationStrategy"] for each in spot] == list(AllocationStrategy)
     prioritized = overrides(spot[list(AllocationStrategy).index("capacity-optimized-prioritized")])
-    assert {(each["InstanceType"], each["Priority"]) for each in prioritized} == {
-        ("c5.large", 0),
-        ("c5a.large", 1),
-    }
+    assert {(each["InstanceType"], each["Priority"]) for each in prioritized} == {("c5.large", 0), ("c5a.large", 1)}
     assert [each["id"] for each in site.instances() if each["lifecycle"] == "on-demand"] == [on_demand]
     assert len({json.dumps(each["template"]) for each in site.instances()}) == 1
     assert len(site.cloud.calls("CreateLaunchTemplate")) <= 1
@@ -204,10 +201,7 @@ def test_a_finished_block_goes_after_its_retention(site):
 
 
 def test_a_block_whose_request_the_cluster_refuses_says_so_and_gives_up(site):
-    quota = {
-        "metadata": {"name": "none"},
-        "spec": {"hard": {"count/spotfleetrequests.parsl-ephemeral.dev": "0"}},
-    }
+    quota = {"metadata": {"name": "none"}, "spec": {"hard": {"count/spotfleetrequests.parsl-ephemeral.dev": "0"}}}
     site.api.call("POST", f"/api/v1/namespaces/{site.namespace}/resourcequotas", quota)
     site.block(launchTimeoutSeconds=1)
     assert "quota" in site.wait(phase="Failed", reason="QuotaExceeded")["message"]

@@ -26,15 +26,7 @@ def actions_of(site, caller):
 
 @contextmanager
 def replica(site, log, name, **env):
-    command = [
-        sys.executable,
-        "-m",
-        "parsl_ephemeral_operator",
-        "run",
-        "--identity",
-        name,
-        "--log-format=json",
-    ]
+    command = [sys.executable, "-m", "parsl_ephemeral_operator", "run", "--identity", name, "--log-format=json"]
     environment = site.sandbox.environ() | {"AWS_ACCESS_KEY_ID": name} | env
     with log.open("w") as output, subprocess.Popen(command, env=environment, stderr=output) as process:
         try:

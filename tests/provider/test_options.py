@@ -10,10 +10,7 @@ from parsl_ephemeral_api import FleetClass
     ("options", "fix"),
     [
         ({"use_sopt": True}, "no option 'use_sopt'. Did you mean use_spot"),
-        (
-            {"use_spot": True, "spot_allocation_strategy": "priceCapacityOptimized"},
-            "price-capacity-optimized",
-        ),
+        ({"use_spot": True, "spot_allocation_strategy": "priceCapacityOptimized"}, "price-capacity-optimized"),
         ({"use_spot": True, "capacity_type": "OnDemand"}, "contradicts the spot flags"),
         ({"spot_max_price_percentage": 80}, "Add use_spot=True"),
         ({"use_spot": True, "spot_max_price_percentage": 0}, "max_price_percentage=0"),

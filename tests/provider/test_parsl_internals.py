@@ -22,15 +22,9 @@ from parsl_ephemeral.command import for_node
             BlockProviderExecutor.set_bad_state_and_fail_all,
             ["self._executor_exception = ", "self._executor_bad_state.set()"],
         ),
-        (
-            HighThroughputExecutor.shutdown,
-            ["_result_queue_thread_exit.set()", "interchange_proc.terminate()"],
-        ),
+        (HighThroughputExecutor.shutdown, ["_result_queue_thread_exit.set()", "interchange_proc.terminate()"]),
         (HighThroughputExecutor._hold_manager, ["self.command_client.run("]),
-        (
-            CommandClient.run,
-            ["with self._lock", "self.zmq_socket.send_pyobj(", "self.zmq_socket.recv_pyobj("],
-        ),
+        (CommandClient.run, ["with self._lock", "self.zmq_socket.send_pyobj(", "self.zmq_socket.recv_pyobj("]),
         (
             Interchange.start,
             [
@@ -42,16 +36,9 @@ from parsl_ephemeral.command import for_node
         ),
         (
             Interchange.process_command,
-            [
-                "self.socks.get(self.command_channel)",
-                "command_channel.recv_pyobj()",
-                "command_channel.send_pyobj(",
-            ],
+            ["self.socks.get(self.command_channel)", "command_channel.recv_pyobj()", "command_channel.send_pyobj("],
         ),
-        (
-            Interchange.process_manager_socket_message,
-            ["self._ready_managers[", "connected_block_history.append("],
-        ),
+        (Interchange.process_manager_socket_message, ["self._ready_managers[", "connected_block_history.append("]),
         (Interchange.expire_bad_managers, ["m['tasks']", "'type': 'result', 'task_id': tid, 'exception':"]),
         (Strategy._general_strategy, ["['first']", "scale_out_facade(executor.provider.init_blocks)"]),
     ],

@@ -87,20 +87,11 @@ def test_nodes_go_to_one_block_of_the_same_workflow_and_settings_and_never_after
     init = {"workerInit": "export SET=yes; greet() { echo hi; }", "nodes": 2}
     nodes = started(site, tmp_path, "donor", **init)
     spare(site, "donor")
-    for name, difference in {
-        "a": {"workflowID": "other"},
-        "b": {"workerInit": "true"},
-        "c": {"nodes": 1},
-    }.items():
+    for name, difference in {"a": {"workflowID": "other"}, "b": {"workerInit": "true"}, "c": {"nodes": 1}}.items():
         assert set(started(site, tmp_path, name, **init | difference)).isdisjoint(nodes)
 
     for name in ("heir", "rival"):
-        site.block(
-            name,
-            workflowID="w",
-            command=f"echo $SET $(greet) '{{{{x}}}}' >>{tmp_path}/out; sleep 600",
-            **init,
-        )
+        site.block(name, workflowID="w", command=f"echo $SET $(greet) '{{{{x}}}}' >>{tmp_path}/out; sleep 600", **init)
     got = {name: site.wait(name, phase="Running", runningNodes=2)["instanceIDs"] for name in ("heir", "rival")}
     (heir,) = (name for name, ids in got.items() if set(ids) & set(nodes))
     eventually(lambda: (tmp_path / "out").exists() and (tmp_path / "out").read_text() == "yes hi {{x}}\n" * 4)

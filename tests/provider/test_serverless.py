@@ -83,11 +83,7 @@ def test_each_way_that_a_task_ends_is_told_apart(site):
         "bad": ({"command": "echo oops; exit 3"}, "CommandFailed", "code 3.*oops"),
         "image": ({"container": {"image": "missing"}}, "InvalidConfiguration", "CannotPullContainerError"),
         "size": ({"container": {"cpu": 256, "memoryMiB": 9000}}, "InvalidConfiguration", "The nearest are"),
-        "long": (
-            {"command": "#" * 9000},
-            "InvalidConfiguration",
-            r"\d{4} characters, and ECS's limit is 8192",
-        ),
+        "long": ({"command": "#" * 9000}, "InvalidConfiguration", r"\d{4} characters, and ECS's limit is 8192"),
         "class": ({"fleetClassName": site.fleet_class(ecs=None)}, "InvalidConfiguration", "spec.ecs"),
         "late": ({"walltimeSeconds": 1}, "WalltimeExceeded", "walltime"),
         "costly": ({"workflowID": "w", "maxCost": "0.00001"}, "BudgetExceeded", "cap"),

@@ -94,11 +94,7 @@ def test_a_large_run_fits_in_parameter_store(site, provider_with_aws):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_flat_document_is_loaded_and_upgraded_and_nothing_in_it_is_lost(make_provider, tmp_path, encoding):
     path = tmp_path / "state.json"
-    flat = {
-        "provider_id": "8f7e3a4d",
-        "resources": {"res-1": {"instance_id": "i-0"}},
-        "baked_ami_id": "ami-1",
-    }
+    flat = {"provider_id": "8f7e3a4d", "resources": {"res-1": {"instance_id": "i-0"}}, "baked_ami_id": "ami-1"}
     path.write_text(json.dumps(flat, indent=2), encoding, newline="\r\n")
     assert FileState(path).load_state("anything") == flat
     assert make_provider(state_file_path=path).provider_id == "8f7e3a4d"

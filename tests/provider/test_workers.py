@@ -173,11 +173,7 @@ def test_a_bad_state_ends_healthy_blocks(site, load):
 def test_a_command_that_ends_gives_its_code_and_last_lines(site, tmp_path):
     site.cloud.configure(console_delay=2)
     site.block("good", nodes=2, command="echo fine")
-    site.block(
-        "half",
-        nodes=2,
-        command=f"mkdir {tmp_path}/first && sleep 600; seq 5000; printf '\\e[2J\\xff'; exit 3",
-    )
+    site.block("half", nodes=2, command=f"mkdir {tmp_path}/first && sleep 600; seq 5000; printf '\\e[2J\\xff'; exit 3")
     site.block("early", workerInit="exit 0")
     site.block("midway", workerInit="false\ntrue")
 

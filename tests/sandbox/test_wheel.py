@@ -17,8 +17,7 @@ def install_wheel(checkout, prefix):
     python = prefix / "bin" / "python"
     [wheel] = prefix.glob("*.whl")
     subprocess.run(
-        [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel],
-        check=True,
+        [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel], check=True
     )
     # Python does not follow .pth files in a folder that a .pth file added, so the editable install is unseen.
     [site_packages] = prefix.glob("lib/*/site-packages")

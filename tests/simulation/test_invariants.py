@@ -94,12 +94,7 @@ class Run(logging.Handler):
         self.api, self.ec2 = ApiServer(self.violations), Ec2(self.check_launches)
         self.wanted, self.warned, self.harmed, self.names = {}, set(), set(), itertools.count()
         self.process, self.background = None, []
-        spec = {
-            "region": "us-east-1",
-            "subnetIDs": list(ZONES),
-            "securityGroupIDs": ["sg"],
-            "instanceProfile": "p",
-        }
+        spec = {"region": "us-east-1", "subnetIDs": list(ZONES), "securityGroupIDs": ["sg"], "instanceProfile": "p"}
         spec |= {"namespaces": ["*"], "limits": {"instances": LIMIT}}
         self.api.call("POST", FleetClass.path(), {"metadata": {"name": "default"}, "spec": spec})
         self.boot()
@@ -200,11 +195,9 @@ class Run(logging.Handler):
                 assert status["phase"] in ("Failed", "Succeeded"), status
             if status["phase"] in ("Failed", "Succeeded"):
                 assert live[name] == 0, status
-                assert name in self.harmed or status["reason"] in (
-                    "InsufficientCapacity",
-                    "CloudError",
-                    "Throttled",
-                ), status
+                assert name in self.harmed or status["reason"] in ("InsufficientCapacity", "CloudError", "Throttled"), (
+                    status
+                )
             elif status["reason"] == "ClassLimitReached":
                 assert live.total() + self.wanted[name] > LIMIT, status
             else:
@@ -217,10 +210,7 @@ def step(name, *arguments):
 
 one_of, index = st.sampled_from, st.integers(0, 9)
 create = step(
-    "create",
-    one_of([EphemeralBlock, SpotFleetRequest]),
-    st.integers(1, 3),
-    one_of(["Spot", "SpotThenOnDemand"]),
+    "create", one_of([EphemeralBlock, SpotFleetRequest]), st.integers(1, 3), one_of(["Spot", "SpotThenOnDemand"])
 )
 conditions = {
     "capacity": one_of([0, 1, float("inf")]),

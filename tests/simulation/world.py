@@ -152,11 +152,7 @@ class Ec2:
 
     def _publish(self, kind, detail):
         body = json.dumps({"source": "aws.ec2", "detail-type": kind, "time": now().isoformat(), "detail": detail})
-        self.queue[str(next(self._numbers))] = {
-            "Body": body,
-            "Attributes": {"SentTimestamp": 0},
-            "visible_at": now(),
-        }
+        self.queue[str(next(self._numbers))] = {"Body": body, "Attributes": {"SentTimestamp": 0}, "visible_at": now()}
         self._arrived.set()
 
     async def wait_for_messages(self):
@@ -179,10 +175,7 @@ class Ec2:
     def describe_instances(self, Filters, **_):
         def matches(instance):
             fields = {f"tag:{key}": value for key, value in tag_dict(instance).items()}
-            fields |= {
-                "instance-id": instance["InstanceId"],
-                "instance-state-name": instance["State"]["Name"],
-            }
+            fields |= {"instance-id": instance["InstanceId"], "instance-state-name": instance["State"]["Name"]}
             return instance["visible_at"] <= now() and all(fields[each["Name"]] in each["Values"] for each in Filters)
 
         found = copy.deepcopy(list(filter(matches, self.instances.values())))

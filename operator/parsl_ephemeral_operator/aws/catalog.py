@@ -84,11 +84,7 @@ class Catalog:
 
     async def _image(self, region: str, image_id: str) -> Image:
         found = await self._aws.collect(
-            region,
-            "ec2.describe_images",
-            "Images",
-            Filters=filters({"image-id": [image_id]}),
-            IncludeDeprecated=True,
+            region, "ec2.describe_images", "Images", Filters=filters({"image-id": [image_id]}), IncludeDeprecated=True
         )
         if not found:
             message = f"The image {image_id} does not exist in {region}, or is not shared with this account"

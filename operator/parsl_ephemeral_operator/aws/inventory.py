@@ -67,11 +67,7 @@ class Inventory:
     async def _definitions(self) -> list[Item]:
         return [
             Item(
-                "task definition",
-                each["family"],
-                tagged,
-                each.get("registeredAt"),
-                removal(each["taskDefinitionArn"]),
+                "task definition", each["family"], tagged, each.get("registeredAt"), removal(each["taskDefinitionArn"])
             )
             for each, tagged in await tagged_definitions(self._aws, self._region)
         ]

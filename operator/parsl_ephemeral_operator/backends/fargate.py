@@ -3,16 +3,7 @@
 import json
 from datetime import timedelta
 
-from parsl_ephemeral_api import (
-    Attempt,
-    CapacityType,
-    Container,
-    EcsSettings,
-    Node,
-    Pool,
-    Reason,
-    SpotFleetRequest,
-)
+from parsl_ephemeral_api import Attempt, CapacityType, Container, EcsSettings, Node, Pool, Reason, SpotFleetRequest
 
 from ..aws.client import AwsError, Reply
 from ..aws.cloud import Cloud

@@ -8,16 +8,7 @@ from datetime import datetime, timedelta
 
 from cachetools import TTLCache
 
-from parsl_ephemeral_api import (
-    CapacityType,
-    Cost,
-    Key,
-    Metadata,
-    Node,
-    RequestStatus,
-    SpotFleetRequest,
-    WorkflowCost,
-)
+from parsl_ephemeral_api import CapacityType, Cost, Key, Metadata, Node, RequestStatus, SpotFleetRequest, WorkflowCost
 from parsl_ephemeral_api.cost import WorkflowCostSpec, bill
 
 from .. import clock
@@ -132,11 +123,7 @@ class Accountant:
             try:
                 record = await self._include(key, record, leaving, now)
             except KubeError as error:
-                if error.status not in (
-                    403,
-                    413,
-                    422,
-                ):  # A namespace that is being deleted takes no new objects.
+                if error.status not in (403, 413, 422):  # A namespace that is being deleted takes no new objects.
                     raise
                 log.info("The cost of %s/%s is not kept: %s", *key, error)
                 self._unrecordable.update(each.metadata.uid for each in leaving)

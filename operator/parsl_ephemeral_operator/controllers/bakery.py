@@ -8,15 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from parsl_ephemeral_api import (
-    AfterCommand,
-    Key,
-    Metadata,
-    Reason,
-    RequestSpec,
-    RequestStatus,
-    SpotFleetRequest,
-)
+from parsl_ephemeral_api import AfterCommand, Key, Metadata, Reason, RequestSpec, RequestStatus, SpotFleetRequest
 from parsl_ephemeral_api.meta import FINALIZER, lease_path, lease_reference
 
 from .. import clock
@@ -42,12 +34,7 @@ def _builder_key(request: SpotFleetRequest, base_image: str) -> Key:
 
 class Bakery:
     def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
-        self._context, self._cloud, self._requests, self._wake = (
-            context,
-            context.cloud,
-            context.requests,
-            wake,
-        )
+        self._context, self._cloud, self._requests, self._wake = (context, context.cloud, context.requests, wake)
         self._ordered: set[Key] = set()
         self._bakes: dict[str, asyncio.Task[str | AwsError]] = {}
 

@@ -24,8 +24,7 @@ from ..scheduling.workqueue import WorkQueue
 from .context import Context
 
 REQUEST_DELETED = Verdict(
-    Reason.INSTANCE_LOST,
-    "Its SpotFleetRequest was deleted, which ends the instances. Run the work on a new block.",
+    Reason.INSTANCE_LOST, "Its SpotFleetRequest was deleted, which ends the instances. Run the work on a new block."
 )
 
 

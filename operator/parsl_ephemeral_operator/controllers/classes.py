@@ -27,12 +27,7 @@ STAGGER_SECONDS = 3
 
 class ClassController:
     def __init__(self, context: Context, notices: NoticeHandler, ledger: Ledger) -> None:
-        self._classes, self._cloud, self._notices, self._ledger = (
-            context.classes,
-            context.cloud,
-            notices,
-            ledger,
-        )
+        self._classes, self._cloud, self._notices, self._ledger = (context.classes, context.cloud, notices, ledger)
         self.queue = WorkQueue("class", self._reconcile, context.tasks)
         self._classes.subscribe(self._on_class)
         self._head_starts = (timedelta(seconds=STAGGER_SECONDS * turn) for turn in itertools.count())
@@ -115,8 +110,7 @@ class ClassController:
         if role := await self._cloud.catalog.profile_role(spec.region, spec.instance_profile):
             return f"Nodes act as the role {role}."
         raise Refusal(
-            Reason.INVALID_CONFIGURATION,
-            f"The instance profile {spec.instance_profile} has no role. Add one.",
+            Reason.INVALID_CONFIGURATION, f"The instance profile {spec.instance_profile} has no role. Add one."
         )
 
     async def _check_launch(self, spec: FleetClassSpec) -> str:
@@ -126,22 +120,14 @@ class ClassController:
         kind = placement.ordinary_type(await catalog.instance_types(spec.region), subnet, image)
         data = template_data(image, spec.security_group_ids, spec.instance_profile)
         await rehearse(
-            self._cloud.aws,
-            spec.region,
-            self._cloud.installation,
-            InstanceType=kind,
-            SubnetId=subnet.id,
-            **data,
+            self._cloud.aws, spec.region, self._cloud.installation, InstanceType=kind, SubnetId=subnet.id, **data
         )
         return f"A dry run of {kind} in {subnet.zone} was allowed."
 
     async def _check_ecs(self, spec: FleetClassSpec) -> str:
         if spec.ecs is None:
             return "The class runs no Fargate tasks."
-        if await self._cloud.catalog.capacity_providers(spec.region, spec.ecs.cluster) >= {
-            "FARGATE",
-            "FARGATE_SPOT",
-        }:
+        if await self._cloud.catalog.capacity_providers(spec.region, spec.ecs.cluster) >= {"FARGATE", "FARGATE_SPOT"}:
             return f"Fargate tasks run in the cluster {spec.ecs.cluster}."
         raise Refusal(
             Reason.INVALID_CONFIGURATION,

@@ -113,11 +113,7 @@ class Handovers:
 
     async def _start(self, request: SpotFleetRequest) -> str | None:
         """Return why the command could not be started, if it could not."""
-        region, installation, commands = (
-            request.status.region or "",
-            self._cloud.installation,
-            self._cloud.commands,
-        )
+        region, installation, commands = (request.status.region or "", self._cloud.installation, self._cloud.commands)
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 rename = Instances(self._cloud.aws, region).tag(_ids(request), tags.of_block(request, "node"))

@@ -38,12 +38,7 @@ class _Call:
 
 class Launcher:
     def __init__(
-        self,
-        context: Context,
-        planner: Planner,
-        keys: KeyCourier,
-        handovers: Handovers,
-        wake: Callable[[Key], None],
+        self, context: Context, planner: Planner, keys: KeyCourier, handovers: Handovers, wake: Callable[[Key], None]
     ) -> None:
         self._context, self._backends, self._wake = context, context.backends, wake
         self._planner, self._keys, self._handovers = planner, keys, handovers
@@ -209,11 +204,7 @@ class Launcher:
         if call and call.outcome and attempt and attempt.number == call.number:
             call.collected = True
             launching.record(
-                request.spec,
-                status,
-                call.outcome,
-                lambda pool: self._planner.avoided(attempt.capacity_type, pool),
-                now,
+                request.spec, status, call.outcome, lambda pool: self._planner.avoided(attempt.capacity_type, pool), now
             )
 
     def avoid_reclaimed(self, request: SpotFleetRequest, status: RequestStatus) -> None:

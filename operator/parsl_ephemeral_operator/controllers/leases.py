@@ -53,10 +53,7 @@ class LeaseWatcher:
         for key, lease in leases.items():
             spec = lease.get("spec", {}) if lease else {}
             renewal, seconds = before.get(key, (None, -watched))
-            self._silence[key] = (
-                spec.get("renewTime"),
-                seconds + watched if renewal == spec.get("renewTime") else 0,
-            )
+            self._silence[key] = (spec.get("renewTime"), seconds + watched if renewal == spec.get("renewTime") else 0)
             if self._silence[key][1] > spec.get("leaseDurationSeconds", MISSING_LEASE_SECONDS):
                 self._expired.add(key)
         for key in list(self._expired):

@@ -32,10 +32,7 @@ class LogReader:
         if not question or (status.logs and status.logs.question == question):
             self._readings.pop(key, None)
         elif key not in self._readings or self._readings[key][0] != question:
-            self._readings[key] = (
-                question,
-                self._context.tasks.spawn("reading logs", self._read(question, status)),
-            )
+            self._readings[key] = (question, self._context.tasks.spawn("reading logs", self._read(question, status)))
             self._readings[key][1].add_done_callback(lambda _: self._wake(key))
         elif self._readings[key][1].done():
             status.logs = self._readings[key][1].result()
@@ -47,8 +44,7 @@ class LogReader:
         _, *wanted = question.split(" ")
         # A node that failed has the most to say.
         nodes = sorted(
-            (each for each in status.nodes if not wanted or each.id in wanted),
-            key=lambda each: not each.exit_code,
+            (each for each in status.nodes if not wanted or each.id in wanted), key=lambda each: not each.exit_code
         )
         texts = await asyncio.gather(*(self._console(status, node) for node in nodes[:MAX_NODES]))
         return Logs(

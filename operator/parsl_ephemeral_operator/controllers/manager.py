@@ -19,12 +19,7 @@ class Manager:
         self._notices = NoticeHandler(context, self._requests, self._blocks)
         self._classes = ClassController(context, self._notices, self._requests.launcher.ledger)
         self._orphans = OrphanSweeper(context, self._requests.keys)
-        self._queues = (
-            self._classes.queue,
-            self._requests.queue,
-            self._blocks.queue,
-            self._requests.accountant.queue,
-        )
+        self._queues = (self._classes.queue, self._requests.queue, self._blocks.queue, self._requests.accountant.queue)
 
     async def start(self) -> None:
         # Limits, warnings and sweeps are all wrong on a partial picture.

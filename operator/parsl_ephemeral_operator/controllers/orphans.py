@@ -73,10 +73,7 @@ class OrphanSweeper:
 
     async def _sweep_images(self, region: str) -> None:
         ours = {f"tag:{tags.INSTALLATION}": [self._cloud.installation]}
-        listed = (
-            await self._cloud.images.images(region, ours),
-            await self._cloud.images.snapshots(region, ours),
-        )
+        listed = (await self._cloud.images.images(region, ours), await self._cloud.images.snapshots(region, ours))
         builders = {each.metadata.uid for each in self._context.requests}
         images, snapshots = (
             [each for each in kind if tag_dict(each).get(tags.REQUEST) not in builders] for kind in listed

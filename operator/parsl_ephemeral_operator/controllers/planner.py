@@ -4,15 +4,7 @@ from datetime import datetime
 
 from cachetools import TTLCache
 
-from parsl_ephemeral_api import (
-    Attempt,
-    CapacityType,
-    FleetClass,
-    Pool,
-    Reason,
-    RequestStatus,
-    SpotFleetRequest,
-)
+from parsl_ephemeral_api import Attempt, CapacityType, FleetClass, Pool, Reason, RequestStatus, SpotFleetRequest
 
 from .. import clock
 from ..backends.base import Order

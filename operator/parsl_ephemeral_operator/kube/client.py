@@ -56,11 +56,7 @@ class Kube:
         if method == "PATCH":
             headers["Content-Type"] = f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
         _, url, headers, *_ = await self._api.param_serialize(
-            method,
-            path,
-            query_params=list(query.items()),
-            header_params=headers,
-            auth_settings=["BearerToken"],
+            method, path, query_params=list(query.items()), header_params=headers, auth_settings=["BearerToken"]
         )
         try:
             response = await self._api.call_api(method, url, headers, body, _request_timeout=TIMEOUT_SECONDS)

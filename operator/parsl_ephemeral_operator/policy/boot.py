@@ -44,11 +44,7 @@ def takeover(request: SpotFleetRequest, region: str, installation: str) -> str:
 
 def container_script(request: SpotFleetRequest) -> str:
     """The part of a task that its workflow's blocks have in common."""
-    parts = {
-        "SET_UP_FILES": _set_up_files(request.spec),
-        "RUN": _render("run.sh"),
-        "REPORT": _render("report.sh"),
-    }
+    parts = {"SET_UP_FILES": _set_up_files(request.spec), "RUN": _render("run.sh"), "REPORT": _render("report.sh")}
     return _render("container.sh", **parts)
 
 

@@ -21,11 +21,7 @@ WARNINGS, STATES = "", "-states"
 PATTERNS: dict[str, dict[str, object]] = {
     WARNINGS: {
         "warning": {"source": ["aws.ec2"], "detail-type": [INTERRUPTION]},
-        "task": {
-            "source": ["aws.ecs"],
-            "detail-type": [TASK_CHANGE],
-            "detail": {"startedBy": [{"prefix": "parsl-"}]},
-        },
+        "task": {"source": ["aws.ecs"], "detail-type": [TASK_CHANGE], "detail": {"startedBy": [{"prefix": "parsl-"}]}},
         "health": {
             "source": ["aws.health"],
             "detail-type": [HEALTH],
@@ -37,7 +33,7 @@ PATTERNS: dict[str, dict[str, object]] = {
             "source": ["aws.ec2"],
             "detail-type": [STATE_CHANGE],
             "detail": {"state": ["running", "stopping", "shutting-down"]},
-        },
+        }
     },
 }
 

@@ -61,14 +61,10 @@ class Kind(Enum):
         (0.25, 10),
     )
     TRANSIENT = Response(
-        Reason.CLOUD_ERROR,
-        "If this lasts, check the operator's route to AWS and the AWS Health Dashboard.",
-        (0.5, 15),
+        Reason.CLOUD_ERROR, "If this lasts, check the operator's route to AWS and the AWS Health Dashboard.", (0.5, 15)
     )
     CONFIGURATION = Response(
-        Reason.INVALID_CONFIGURATION,
-        "Correct the value that AWS names, in this resource or in its FleetClass.",
-        None,
+        Reason.INVALID_CONFIGURATION, "Correct the value that AWS names, in this resource or in its FleetClass.", None
     )
 
 

@@ -14,10 +14,7 @@ from .launching import launch_deadline
 from .sightings import Sighting
 
 _STEPS = {
-    "files": (
-        "Fetching the Secret's files",
-        "Let the instance profile read the parameter, and the subnet reach SSM.",
-    ),
+    "files": ("Fetching the Secret's files", "Let the instance profile read the parameter, and the subnet reach SSM."),
     "install": ("Installing Python", "Correct the package list, or give the subnet a route to the internet."),
     "workerInit": ("workerInit", "Correct workerInit; any command in it that fails ends it."),
     "versions": ("The version check", "Make workerInit and the image leave the driver's versions on PATH."),
@@ -123,10 +120,7 @@ def _judge_launch(spec: RequestSpec, status: RequestStatus, now: datetime) -> Ve
         return None
     if status.attempt and obstacle.reason != Reason.CLOUD_ERROR:
         return None  # EC2 is about to answer.
-    waited_for = {
-        Reason.CLASS_LIMIT_REACHED: Reason.QUOTA_EXCEEDED,
-        Reason.LAUNCHING: Reason.INSUFFICIENT_CAPACITY,
-    }
+    waited_for = {Reason.CLASS_LIMIT_REACHED: Reason.QUOTA_EXCEEDED, Reason.LAUNCHING: Reason.INSUFFICIENT_CAPACITY}
     return Verdict(
         waited_for.get(Reason(obstacle.reason), Reason(obstacle.reason)),
         f"Only {len(status.nodes)} of the {spec.min_nodes} needed nodes launched "

@@ -24,13 +24,7 @@ LATER_WINDOWS_SECONDS = 0.2, 1
 
 class Errands:
     def __init__(self, name: str, job: Job, batch_size: int, wanted: Callable[[str], bool], tasks: Supervisor) -> None:
-        self._name, self._job, self._batch_size, self._wanted, self._tasks = (
-            name,
-            job,
-            batch_size,
-            wanted,
-            tasks,
-        )
+        self._name, self._job, self._batch_size, self._wanted, self._tasks = (name, job, batch_size, wanted, tasks)
         self._nodes: dict[str, Node] = {}
         """The latest word on each node that is waiting or in hand."""
         self._tries: Counter[str] = Counter()

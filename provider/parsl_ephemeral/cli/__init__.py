@@ -29,8 +29,7 @@ def _legal(name: str | None) -> str | None:
 
 
 Namespace = Annotated[
-    str | None,
-    typer.Option("--namespace", "-n", metavar="NAME", callback=_legal, help="Omitted: the context's."),
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", callback=_legal, help="Omitted: the context's.")
 ]
 Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
@@ -107,8 +106,7 @@ def doctor(
         str, typer.Option("--class", metavar="NAME", callback=_legal, help="The FleetClass to check.")
     ] = "default",
     address: Annotated[
-        str | None,
-        typer.Option(metavar="HOST", help="This machine's address for --launch. Omitted: by route."),
+        str | None, typer.Option(metavar="HOST", help="This machine's address for --launch. Omitted: by route.")
     ] = None,
     namespace: Namespace = None,
     context: Context = None,

@@ -5,15 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from parsl_ephemeral_api import (
-    AfterCommand,
-    Cost,
-    EphemeralBlock,
-    Node,
-    Resource,
-    SpotFleetRequest,
-    WorkflowCost,
-)
+from parsl_ephemeral_api import AfterCommand, Cost, EphemeralBlock, Node, Resource, SpotFleetRequest, WorkflowCost
 from parsl_ephemeral_api.cost import bill
 from parsl_ephemeral_api.names import MANUAL
 

@@ -52,9 +52,7 @@ class S3State(_AwsState):
         self._call("create_bucket", ("BucketAlreadyOwnedByYou",), Bucket=self._bucket, **where)
         blocks = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
         self._call(
-            "put_public_access_block",
-            Bucket=self._bucket,
-            PublicAccessBlockConfiguration=dict.fromkeys(blocks, True),
+            "put_public_access_block", Bucket=self._bucket, PublicAccessBlockConfiguration=dict.fromkeys(blocks, True)
         )
         self._call(
             "put_bucket_tagging",

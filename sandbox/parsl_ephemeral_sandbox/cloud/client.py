@@ -62,11 +62,7 @@ class Cloud:
         self._send("interrupt", instance_id=instance_id, notice=notice, reclaim=reclaim)
 
     def kill(
-        self,
-        instance_id: str,
-        reason: str = "Server.InternalError",
-        events: bool = True,
-        vanish: bool = False,
+        self, instance_id: str, reason: str = "Server.InternalError", events: bool = True, vanish: bool = False
     ) -> None:
         """End an instance or task without warning. `vanish` also hides it from AWS's callers."""
         self._send("kill", instance_id=instance_id, reason=reason, events=events, vanish=vanish)
@@ -119,9 +115,7 @@ class Cloud:
 
     def _send(self, command: str, **arguments: Any) -> Any:
         request = urllib.request.Request(
-            self.url + CONTROL_PATH + command,
-            json.dumps(arguments).encode(),
-            {"Content-Type": "application/json"},
+            self.url + CONTROL_PATH + command, json.dumps(arguments).encode(), {"Content-Type": "application/json"}
         )
         try:
             with self._opener.open(request, timeout=60) as reply:

@@ -44,10 +44,7 @@ class Control:
         self._world.reset()
 
     async def do_instances(self, live: bool, tags: dict[str, str]) -> list[Json]:
-        everything: list[Instance | Task] = [
-            *self._world.instances.values(),
-            *self._world.fargate.tasks.values(),
-        ]
+        everything: list[Instance | Task] = [*self._world.instances.values(), *self._world.fargate.tasks.values()]
         return [
             self._task_summary(each) if isinstance(each, Task) else self._summary(each)
             for each in everything

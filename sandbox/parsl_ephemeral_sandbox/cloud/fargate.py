@@ -64,10 +64,7 @@ class Fargate:
             return
         self._enter(task, "PENDING")
         container, (override, *_) = task.container, task.overrides["containerOverrides"]
-        command = [
-            *container.get("entryPoint", []),
-            *(override.get("command") or container.get("command", [])),
-        ]
+        command = [*container.get("entryPoint", []), *(override.get("command") or container.get("command", []))]
         listed = [*container.get("environment", []), *override.get("environment", [])]
         variables = {each["name"]: each.get("value", "") for each in listed}
         settings = self._settings()

@@ -128,10 +128,7 @@ class Host:
         (folder / "tmp").mkdir(parents=True)
         own = self._environment(task_id, region, vcpus, bare)
         defaults = {name: own.pop(name) for name in ("LANG", "PARSL_CORES")} | {"AWS_REGION": region}
-        own |= {
-            "SANDBOX_CONTAINER": "1",
-            "ECS_CONTAINER_METADATA_URI_V4": self._url + METADATA_PATH + task_id,
-        }
+        own |= {"SANDBOX_CONTAINER": "1", "ECS_CONTAINER_METADATA_URI_V4": self._url + METADATA_PATH + task_id}
         return self._power_on(folder, command, defaults | variables | own, MAIN)
 
     def output(self, task_id: str) -> list[tuple[float, str]]:

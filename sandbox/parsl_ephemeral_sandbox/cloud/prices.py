@@ -20,11 +20,7 @@ ECS_PRODUCTS: dict[str, tuple[float, str, dict[str, str]]] = {
     "Fargate-GB-Hours": (0.004445, "hours", _MEMORY),
     "Fargate-Windows-vCPU-Hours:perCPU": (0.046552, "hours", _CPU | _WINDOWS),
     "Fargate-Windows-GB-Hours": (0.00511175, "hours", _MEMORY | _WINDOWS),
-    "Fargate-Windows-OS-Hours:perCPU": (
-        0.046,
-        "hours",
-        _CPU | _WINDOWS | {"cputype": "perCPU OS License Fee"},
-    ),
+    "Fargate-Windows-OS-Hours:perCPU": (0.046, "hours", _CPU | _WINDOWS | {"cputype": "perCPU OS License Fee"}),
     "ECS-EC2-vCPU-Hours": (0, "vCPU-Hours", {"cputype": "perCPU"}),
 }
 

@@ -99,10 +99,7 @@ async def get_products(world: World, call: Call) -> Json:
     if service == "AmazonECS" and account.offerings(region):
         names = list(ECS_PRODUCTS)
     found, token = page(call, names, keep, largest=100, default=100)
-    result = {
-        "FormatVersion": "aws_v1",
-        "PriceList": [json.dumps(_price_entry(name, region)) for name in found],
-    }
+    result = {"FormatVersion": "aws_v1", "PriceList": [json.dumps(_price_entry(name, region)) for name in found]}
     return {**result, "NextToken": token} if token else result
 
 
@@ -179,10 +176,6 @@ def _price_entry(name: str, region: str) -> Json:
         "endRange": "Inf",
         "pricePerUnit": {"USD": f"{price:.10f}"},
     }
-    offer = {
-        "sku": product["sku"],
-        "offerTermCode": "JRTCKXETXF",
-        "priceDimensions": {rate["rateCode"]: rate},
-    }
+    offer = {"sku": product["sku"], "offerTermCode": "JRTCKXETXF", "priceDimensions": {rate["rateCode"]: rate}}
     service = product["attributes"]["servicecode"]
     return {"serviceCode": service, "product": product, "terms": {"OnDemand": {term: offer}}}

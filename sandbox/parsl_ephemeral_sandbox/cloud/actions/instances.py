@@ -12,14 +12,7 @@ from ..world import World
 from .registry import action, filtering, page, required, stop_if_dry_run
 
 INSTANCE_ID = re.compile(r"i-([0-9a-f]{8}|[0-9a-f]{17})")
-STATE_CODES = {
-    "pending": 0,
-    "running": 16,
-    "shutting-down": 32,
-    "terminated": 48,
-    "stopping": 64,
-    "stopped": 80,
-}
+STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
 REASONS = {
     "Client.InstanceInitiatedShutdown": "Instance initiated shutdown",
     "Client.UserInitiatedShutdown": "User initiated shutdown",
@@ -78,12 +71,7 @@ async def describe_instance_status(world: World, call: Call) -> Json:
             health = {"Status": "ok" if instance.state == "running" else "not-applicable"}
             place = {"InstanceId": instance.id, "AvailabilityZone": instance.pool.zone}
             statuses.append(
-                {
-                    **place,
-                    "InstanceState": _state(instance.state),
-                    "InstanceStatus": health,
-                    "SystemStatus": health,
-                }
+                {**place, "InstanceState": _state(instance.state), "InstanceStatus": health, "SystemStatus": health}
             )
     return {"InstanceStatuses": statuses, "NextToken": token}
 
@@ -162,10 +150,7 @@ def _describe(instance: Instance) -> Json:
         "Tags": [{"Key": key, "Value": value} for key, value in instance.tags.items()] or None,
     }
     if reason := instance.state_reason:
-        described["StateReason"] = {
-            "Code": reason,
-            "Message": f"{reason}: {REASONS.get(reason, 'Instance ended')}",
-        }
+        described["StateReason"] = {"Code": reason, "Message": f"{reason}: {REASONS.get(reason, 'Instance ended')}"}
         cause = "Service" if reason.startswith("Server.") else "User"
         ended = time.strftime("%Y-%m-%d %H:%M:%S GMT", time.gmtime(instance.ended_at))
         described["StateTransitionReason"] = f"{cause} initiated ({ended})"

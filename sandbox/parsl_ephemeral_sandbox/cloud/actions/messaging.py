@@ -73,16 +73,9 @@ async def put_events(world: World, call: Call) -> Json:
 
 def _put_event(world: World, region: str, entry: Json) -> Json:
     if entry.get("Source", "").startswith("aws."):
-        return {
-            "ErrorCode": "NotAuthorizedForSourceException",
-            "ErrorMessage": "Not authorized for the source.",
-        }
+        return {"ErrorCode": "NotAuthorizedForSourceException", "ErrorMessage": "Not authorized for the source."}
     try:
-        event = {
-            "source": entry["Source"],
-            "detail-type": entry["DetailType"],
-            "detail": json.loads(entry["Detail"]),
-        }
+        event = {"source": entry["Source"], "detail-type": entry["DetailType"], "detail": json.loads(entry["Detail"])}
     except KeyError as missing:
         return {"ErrorCode": "InvalidArgument", "ErrorMessage": f"Parameter {missing} is required."}
     except ValueError:
