@@ -83,6 +83,11 @@ class Progress(Status):
     def released(self) -> bool:
         return self.holds(Milestone.RELEASED)
 
+    @property
+    def keeps_nodes(self) -> bool:
+        """Whether, having finished, it leaves its nodes for a while: to running tasks, or to the next block."""
+        return self.release_at is not None or self.reason == Reason.SPOT_INTERRUPTED
+
 
 TERMINAL_PHASE_RULE = rules(
     (

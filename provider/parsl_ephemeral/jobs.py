@@ -36,8 +36,6 @@ _STATES: dict[str, JobState] = {
     CANCELLED: JobState.CANCELLED,
     DRAINING: JobState.SCALED_IN,
 }
-# The ends after which the operator leaves the nodes for a while.
-_KEEP_NODES = {Reason.SPOT_INTERRUPTED, Reason.SCALED_IN, Reason.BUDGET_EXCEEDED}
 _PARSL_JOB_NAME = re.compile(r"parsl\..*\.block-\d+", re.DOTALL)
 
 
@@ -98,7 +96,7 @@ class Job:
     def needs_deleting(self) -> bool:
         """Whether it has, or may yet get, instances that nothing is about to end."""
         status = self.block.status if self.block else None
-        ending_by_itself = status and status.finished and (status.released or status.reason not in _KEEP_NODES)
+        ending_by_itself = status and status.finished and (status.released or not status.keeps_nodes)
         return not self.deleted and not ending_by_itself
 
     @property

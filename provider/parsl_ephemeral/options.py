@@ -1,43 +1,26 @@
-"""The provider's options. Each is honoured or refused, never ignored."""
+"""The provider's options, and the capacity that they ask for."""
 
 import math
 import sys
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from parsl.launchers.base import Launcher
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from parsl_ephemeral_api import AllocationStrategy, Capacity, CapacityType, Container
 from parsl_ephemeral_api.capacity import Architecture, InstanceRequirements, Requirement
-from parsl_ephemeral_api.spelling import suggestion
 
 from .errors import ProviderConfigurationError
 from .state import AuditEvent, StateStoreType
 
 DEFAULT_INSTANCE_TYPE = "t3.micro"
 
-SYNONYMS = {
-    "additional_tags": "tags",
-    "fleet_class_name": "fleet_class",
-    "nodes": "nodes_per_block",
-    "spot_allocation_strategy": "allocation_strategy",
-    "spot_max_price_percentage": "max_price_percentage",
-    "workflow_id": "provider_id",
-}
-SINGULARS = {"instance_type": "instance_types", "subnet_id": "subnet_ids", "security_group_id": "security_group_ids"}
-
-
-_STORE_OPTIONS = {
+STORE_OPTIONS = {
     StateStoreType.KUBERNETES: {"state_config_map"},
     StateStoreType.FILE: {"state_file_path"},
     StateStoreType.S3: {"s3_bucket", "s3_key", "s3_create_bucket", "profile_name"},
     StateStoreType.PARAMETER_STORE: {"parameter_store_path", "profile_name"},
-}
-_FARGATE_OPTIONS = {"ecs_task_cpu", "ecs_task_memory", "ecs_container_image"}
-_EC2_OPTIONS = {
-    *("instance_types", "cores_per_node", "mem_per_node", "gpus_per_node", "architecture", "disk_gib", "image_id"),
-    *("allocation_strategy", "max_price_percentage", "warm_pool_size", "warm_pool_ttl", "bake_ami"),
 }
 
 
@@ -168,62 +151,6 @@ class Options(BaseModel):
     audit_logger: AuditLogger | None = None
     """An object whose `log_event(event)` gets a `STATE_ACCESS` event for each use of the store."""
 
-    @classmethod
-    def parse(cls, given: dict[str, Any]) -> Self:
-        try:
-            options = cls(**_with_own_names({name: value for name, value in given.items() if value is not None}))
-            options.capacity()
-        except ValidationError as error:
-            raise ProviderConfigurationError(" ".join(map(_explain, error.errors()))) from None
-        return options
-
-    @model_validator(mode="after")
-    def _agree(self) -> Self:
-        given, spot = self.model_fields_set, self.market != CapacityType.ON_DEMAND
-        flags = [getattr(self, name) for name in ("use_spot", "use_spot_fleet") if name in given]
-        spot_only = sorted(given & {"max_price_percentage", "allocation_strategy"})
-        misplaced = sorted(given & set().union(*_STORE_OPTIONS.values()) - _STORE_OPTIONS[self.store_type])
-        inapplicable = " and ".join(sorted(given & (_EC2_OPTIONS if self.on_fargate else _FARGATE_OPTIONS)))
-        contradictions = {
-            "Parsl's worker pool needs semaphores, which Lambda lacks. Use compute_type='ecs'.": (
-                self.compute_type == "lambda"
-            ),
-            f"compute_type={self.compute_type!r} does not go with mode={self.mode!r}. Remove compute_type.": (
-                self.compute_type not in (None, "ecs" if self.mode == "serverless" else "ec2")
-            ),
-            f"{inapplicable} is not for Fargate. Remove it, or set use_spot_fleet=True for an EC2 Fleet.": (
-                inapplicable and self.on_fargate
-            ),
-            f"{inapplicable} is for Fargate: mode='serverless', without use_spot_fleet.": inapplicable,
-            f"{' and '.join(misplaced)} is not for the {self.store_type} store. Set state_store_type.": misplaced,
-            "Give instance_types, or else needs such as cores_per_node and mem_per_node, not both.": (
-                self.instance_types and self.requirements
-            ),
-            "The s3 store needs s3_bucket. Name a bucket.": self.store_type == StateStoreType.S3 and not self.s3_bucket,
-            "warm_pool_size counts nodes, and is below nodes_per_block. Raise it.": (
-                0 < self.warm_pool_size < self.nodes_per_block
-            ),
-            f"capacity_type={self.capacity_type} contradicts the spot flags. Give one or the other.": (
-                self.capacity_type and flags and any(flags) != spot
-            ),
-            f"{' and '.join(spot_only)} only applies to spot. Add use_spot=True, or remove it.": spot_only and not spot,
-            "Interruptions are always handled. Remove spot_interruption_handling=False.": (
-                not self.spot_interruption_handling
-            ),
-            "init_blocks and min_blocks cannot be above max_blocks. Raise max_blocks.": (
-                max(self.init_blocks, self.min_blocks) > self.max_blocks
-            ),
-            "min_nodes is above nodes_per_block. Lower it.": self.min_nodes > self.nodes_per_block > 0,
-            "The tag Name and tags that start with Parsl or aws: are reserved. Choose another key.": any(
-                key == "Name" or key.startswith(("Parsl", "aws:")) for key in self.tags
-            ),
-            "drain_seconds must be below walltime_seconds. Lower it.": self.drain >= self.walltime_seconds > 0,
-        }
-        for message, found in contradictions.items():
-            if found:
-                raise ProviderConfigurationError(message)
-        return self
-
     @property
     def market(self) -> CapacityType:
         spot = self.use_spot or self.use_spot_fleet
@@ -232,7 +159,7 @@ class Options(BaseModel):
     @property
     def store_type(self) -> StateStoreType:
         named = self.model_fields_set - {"profile_name"}
-        implied = (kind for kind, names in _STORE_OPTIONS.items() if names & named)
+        implied = (kind for kind, names in STORE_OPTIONS.items() if names & named)
         return self.state_store_type or next(implied, StateStoreType.KUBERNETES)
 
     @property
@@ -282,31 +209,3 @@ class Options(BaseModel):
             "max_cost": self.max_cost and f"{self.max_cost:.9f}".rstrip("0").rstrip("."),
         }
         return Capacity(**{name: getattr(self, name) for name in shared} | derived)
-
-    def within(self, longest_walltime: int | None) -> Self:
-        """With the default walltime cut to the class's limit."""
-        if "walltime_seconds" in self.model_fields_set or (longest_walltime or math.inf) >= self.walltime_seconds:
-            return self
-        return self.parse(
-            {name: getattr(self, name) for name in self.model_fields_set} | {"walltime_seconds": longest_walltime}
-        )
-
-
-def _with_own_names(given: dict[str, Any]) -> dict[str, Any]:
-    """Rename the options that have two spellings."""
-    for other, own in (SYNONYMS | SINGULARS).items():
-        if other not in given:
-            continue
-        value = given.pop(other)
-        known = given.setdefault(own, [value] if other in SINGULARS else value)
-        if known != value and not (other in SINGULARS and isinstance(known, list | tuple) and value in known):
-            raise ProviderConfigurationError(f"{other}={value!r} contradicts {own}={given[own]!r}. Give only {own}.")
-    return given
-
-
-def _explain(error: Any) -> str:
-    name = str(error["loc"][0])
-    if error["type"] == "extra_forbidden":
-        hint = suggestion(name, [*Options.model_fields, *SYNONYMS, *SINGULARS])
-        return f"There is no option {name!r}.{hint or ' The Parsl guide lists the options.'}"
-    return f"{SYNONYMS.get(name, name)}={error['input']!r:.80} is not valid: {error['msg']}."

@@ -13,7 +13,7 @@ from parsl.providers.base import ExecutionProvider
 
 from parsl_ephemeral_api import Cost
 
-from . import parsl_internals, preflight
+from . import arguments, parsl_internals, preflight
 from .cluster import Cluster
 from .command import for_node
 from .errors import ProviderConfigurationError
@@ -33,11 +33,11 @@ class EphemeralProvider(ExecutionProvider):
     """
 
     def __init__(self, **options: Any) -> None:
-        chosen = Options.parse(options)
+        chosen = arguments.parse(options)
         self._cluster = Cluster(chosen.namespace, chosen.context, chosen.kubeconfig)
         self.namespace = self._cluster.namespace
         self.fleet_class_resource = preflight.checked_class(self._cluster, chosen)
-        self.options = chosen = chosen.within(self.fleet_class_resource.spec.limits.walltime_seconds)
+        self.options = chosen = arguments.within(chosen, self.fleet_class_resource.spec.limits.walltime_seconds)
         preflight.check_placement(self.fleet_class_resource, self.namespace, chosen)
         self.region = self.fleet_class_resource.spec.region
 

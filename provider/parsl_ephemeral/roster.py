@@ -8,8 +8,8 @@ from parsl_ephemeral_api import EphemeralBlock, Milestone, Reason
 from parsl_ephemeral_api.meta import WORKFLOW_LABEL
 
 from .cluster import Cluster, Json
-from .errors import EphemeralError
 from .jobs import Job
+from .watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -24,22 +24,12 @@ _ROUTINE = {
 }
 
 
-class Roster:
+class Roster(Watch):
     def __init__(self, cluster: Cluster, workflow: str) -> None:
-        self._cluster = cluster
-        self._path = EphemeralBlock.path(cluster.namespace)
-        self._selector = f"{WORKFLOW_LABEL}={workflow}"
         self.jobs: dict[str, Job] = {}
         self.changed = threading.Event()
         self._updating = threading.Condition()
-        self._closed = threading.Event()
-        self._version: str | None = self._list()
-
-    def start(self) -> None:
-        threading.Thread(target=self._keep_watching, name="parsl-ephemeral-watch", daemon=True).start()
-
-    def close(self) -> None:
-        self._closed.set()
+        super().__init__(cluster, EphemeralBlock.path(cluster.namespace), labelSelector=f"{WORKFLOW_LABEL}={workflow}")
 
     def all(self) -> list[Job]:
         return list(self.jobs.values())
@@ -60,8 +50,7 @@ class Roster:
             self._updating.notify_all()
         self.changed.set()
 
-    def _list(self) -> str:
-        items, version = self._cluster.items(self._path, labelSelector=self._selector)
+    def _observe_list(self, items: list[Json], version: str) -> None:
         for raw in items:
             self.observe(raw)
         listed = {raw["metadata"]["name"] for raw in items}
@@ -71,28 +60,9 @@ class Roster:
                     job.observe_deletion()
             self._updating.notify_all()
         self.changed.set()
-        return version
 
-    def _keep_watching(self) -> None:
-        failing = False
-        while not self._closed.wait(0.5 if failing else 0):
-            try:
-                self._version = self._version or self._list()
-                failing = False
-                self._watch()
-            except EphemeralError as error:
-                if not failing and not self._closed.is_set():
-                    log.warning("Lost sight of the blocks, and will keep their last known state. %s", error)
-                failing, self._version = True, None
-
-    def _watch(self) -> None:
-        for event in self._cluster.watch(self._path, labelSelector=self._selector, resourceVersion=self._version):
-            if event["type"] == "ERROR":
-                self._version = None
-                return
-            if event["type"] != "BOOKMARK":
-                self.observe(event["object"], deleted=event["type"] == "DELETED")
-            self._version = event["object"]["metadata"]["resourceVersion"]
+    def _lose_sight(self) -> None:
+        log.warning("Lost sight of the blocks, and will keep their last known state. %s", self.error)
 
 
 def _version_of(job: Job) -> int:

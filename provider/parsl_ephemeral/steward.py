@@ -7,6 +7,7 @@ and ends a run that cannot work. It serves stock executors and EphemeralExecutor
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -46,9 +47,11 @@ class Steward:
         replace: Callable[[int], None] | None,
     ) -> None:
         self.executor, self._options, self._roster, self._outbox = executor, options, roster, outbox
-        self._replace = replace
         self._link = InterchangeLink(executor) if isinstance(executor, HighThroughputExecutor) else None
         self._kernel = parsl_internals.loaded_kernel()
+        self._owed: deque[int] = deque()
+        never_scales = self._kernel and self._kernel.config.strategy in (None, "none")
+        self._replace = replace or (self._owed.append if never_scales else None)
         self._streak = diagnosis.FailureStreak()
         self._seen: set[str] = set()
         self._open: dict[str, Job] = {}
@@ -77,7 +80,10 @@ class Steward:
             job.end(Ending(DRAINING, "The block is to be deleted once the cluster is back."))
 
     def _handle_errors(self, executor: BlockProviderExecutor, statuses: dict[str, JobStatus]) -> None:
-        """Parsl's handler would fail the running tasks of blocks that are draining at the cap."""
+        """Called on the thread of Parsl's poller, the only one from which a stock executor may be scaled."""
+        while self._owed and not executor.bad_state_is_set:
+            executor.scale_out_facade(self._owed.popleft())
+        # Parsl's handler would fail the running tasks of blocks that are draining at the cap.
         if not any((each.message or "").startswith(Reason.BUDGET_EXCEEDED) for each in statuses.values()):
             self._error_handler(executor, statuses)
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import cached_property
 
 import parsl
 from pydantic import ValidationError
@@ -28,7 +29,7 @@ from parsl_ephemeral_api.cost import bill
 from parsl_ephemeral_api.meta import WORKFLOW_LABEL
 from parsl_ephemeral_api.names import workflow_name
 
-from .cluster import Cluster
+from .cluster import Cluster, Json
 from .command import NodeCommand
 from .errors import EphemeralError, ProviderConfigurationError
 from .jobs import INTERCHANGE_ANNOTATION, JOB_NAME_ANNOTATION, Job
@@ -95,16 +96,19 @@ class Workflow:
         self.outbox.create(job, block, command.files)
         return job.name
 
-    def _block(self, job: Job, command: str) -> EphemeralBlock:
+    @cached_property
+    def _common_spec(self) -> Json:
         python = PythonRuntime(
             version="{}.{}".format(*sys.version_info),
             parsl_version=parsl.__version__,
             packages=self._options.worker_packages,
         )
-        own = {"command": command, "python": python, "workflow_id": self.id}
         life = {"retention_seconds": DETACHED_RETENTION_SECONDS} if self._detached else {"lease_name": self.lease.name}
+        return dict(self._options.capacity()) | life | {"python": python, "workflow_id": self.id}
+
+    def _block(self, job: Job, command: str) -> EphemeralBlock:
         try:
-            spec = BlockSpec(**dict(self._options.capacity()) | own | life)
+            spec = BlockSpec(**self._common_spec, command=command)
         except ValidationError as error:
             raise ProviderConfigurationError(f"The command cannot be run: {error.errors()[0]['msg']}.") from None
         annotations = {JOB_NAME_ANNOTATION: job.job_name[:1000]}

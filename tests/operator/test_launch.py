@@ -118,6 +118,19 @@ def test_a_block_may_narrow_the_subnets(site):
     assert [each["SubnetId"] for each in overrides(site.launches()[0])] == [subnet]
 
 
+def test_a_waiting_block_outlasts_the_replacement_of_its_class(site):
+    name = site.fleet_class(limits={"instances": 1})
+    site.running("first", fleetClassName=name)
+    site.block("second", fleetClassName=name)
+    site.wait("second", reason="ClassLimitReached")
+    spec = site.get(name, FleetClass)["spec"]
+
+    site.delete(name, FleetClass)  # As `helm upgrade` does.
+    site.wait("second", message=f"Waiting for a FleetClass '{name}'.")
+    site.create(FleetClass, name, spec | {"limits": {"instances": 2}})
+    site.wait("second", phase="Running")
+
+
 def test_a_block_over_the_limit_waits_says_so_and_starts_when_there_is_room(site):
     name = site.fleet_class(limits={"instances": 3})
     site.running("first", nodes=2, fleetClassName=name)

@@ -65,6 +65,14 @@ def test_however_a_node_goes_its_task_is_retried_on_a_replacement(site, load, tm
     assert task.future.task_record["fail_count"] == 5
 
 
+def test_a_stock_executor_that_never_scales_still_gets_a_replacement(site, load):
+    executor = load(stock=True, config={"strategy": "none"})
+    site.cloud.interrupt(whereabouts().result(60)[1])
+    eventually(lambda: held(executor, "0"))
+    assert whereabouts().result(60)[0] == "1"
+    assert len(site.launches()) == 2
+
+
 def test_only_the_lost_nodes_tasks_are_released(site, load, tmp_path):
     load(nodes_per_block=2)
     lost, spared = Gated(tmp_path, "lost"), Gated(tmp_path, "spared")

@@ -6,18 +6,18 @@ made of its node: it is kept while the workflow lives, and its deletion removes 
 
 import asyncio
 import logging
-from collections.abc import Callable
 
-from parsl_ephemeral_api import AfterCommand, Key, Metadata, Reason, RequestSpec, RequestStatus, SpotFleetRequest
+from parsl_ephemeral_api import AfterCommand, Key, Metadata, Pool, Reason, RequestSpec, RequestStatus, SpotFleetRequest
 from parsl_ephemeral_api.meta import FINALIZER, lease_path, lease_reference
 
 from .. import clock
 from ..aws.client import AwsError
 from ..kube.client import KubeError
 from ..policy import sightings, tags
+from ..policy.backoff import backoff
 from ..policy.digest import digest
 from ..policy.verdicts import Verdict
-from ..scheduling.tasks import backoff
+from .chores import Chores
 from .context import Context
 
 log = logging.getLogger(__name__)
@@ -33,38 +33,33 @@ def _builder_key(request: SpotFleetRequest, base_image: str) -> Key:
 
 
 class Bakery:
-    def __init__(self, context: Context, wake: Callable[[Key], None]) -> None:
-        self._context, self._cloud, self._requests, self._wake = (context, context.cloud, context.requests, wake)
+    def __init__(self, context: Context) -> None:
+        self._context, self._cloud, self._requests = context, context.cloud, context.requests
+        self._baked = self._requests.index(lambda builder: builder.status.image_id)
         self._ordered: set[Key] = set()
-        self._bakes: dict[str, asyncio.Task[str | AwsError]] = {}
+        self._bakes: Chores[str | AwsError] = Chores("baking", context)
 
     def image_for(self, request: SpotFleetRequest, base_image: str) -> str | None:
         builder = self._requests.get(_builder_key(request, base_image)) if request.spec.bake_image else None
         return builder.status.image_id if builder and not builder.deleting else None
 
     def tend(self, request: SpotFleetRequest) -> None:
-        status, uid = request.status, request.metadata.uid
+        status = request.status
         if request.deleting or status.finished:
-            if bake := self._bakes.pop(uid, None):
-                bake.cancel()
+            self._bakes.drop(request)
         elif request.spec.bake_image and status.attempt:
-            self._order_builders(request)
-        elif request.spec.after_command == AfterCommand.MAKE_IMAGE and status.running_nodes and uid not in self._bakes:
-            self._bakes[uid] = self._context.tasks.spawn("baking", self._bake(request))
-            self._bakes[uid].add_done_callback(lambda _: self._wake(request.key))
+            self._order_builders(request, status.attempt.pools)
+        elif request.spec.after_command == AfterCommand.MAKE_IMAGE and status.running_nodes:
+            self._bakes.start(request, self._bake)
 
-    def _order_builders(self, request: SpotFleetRequest) -> None:
-        pools = request.status.attempt.pools if request.status.attempt else []
+    def _order_builders(self, request: SpotFleetRequest, pools: list[Pool]) -> None:
         for image in {pool.image_id for pool in pools}:
             key = _builder_key(request, image)
-            if key in self._ordered or self._requests.get(key) or self._is_baked(image):
+            if key in self._ordered or self._requests.get(key) or image in self._baked:
                 continue
             self._ordered.add(key)
             types = list(dict.fromkeys(pool.instance_type for pool in pools if pool.image_id == image))
             self._context.tasks.spawn("ordering an image", self._create_builder(request, key, types))
-
-    def _is_baked(self, image: str) -> bool:
-        return any(each.status.image_id == image for each in self._requests)
 
     async def _create_builder(self, request: SpotFleetRequest, key: Key, types: list[str]) -> None:
         spec = dict(request.spec) | {
@@ -115,7 +110,7 @@ class Bakery:
         return None
 
     def verdict(self, builder: SpotFleetRequest, status: RequestStatus) -> Verdict | None:
-        if (bake := self._bakes.get(builder.metadata.uid)) is None or not bake.done():
+        if (bake := self._bakes.finished(builder)) is None:
             return None
         if isinstance(result := bake.result(), AwsError):
             return Verdict(result.problem.kind.value.reason, result.problem.explain())
@@ -132,11 +127,8 @@ class Bakery:
         """Whether the request stands for an image whose workflow still lives."""
         if builder.status.image_id is None:
             return False
-        workflow = builder.metadata.namespace, builder.spec.workflow_id
-        return bool(builder.metadata.owner_references) or any(
-            each.spec.bake_image and (each.metadata.namespace, each.spec.workflow_id) == workflow
-            for each in self._requests
-        )
+        members = self._context.workflows.get(builder.workflow_key, {}).values()
+        return bool(builder.metadata.owner_references) or any(each.spec.bake_image for each in members)
 
     async def remove_image(self, builder: SpotFleetRequest) -> None:
         if builder.spec.after_command == AfterCommand.MAKE_IMAGE and (region := builder.status.region):

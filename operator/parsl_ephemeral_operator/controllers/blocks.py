@@ -20,7 +20,6 @@ from .. import clock
 from ..kube.client import KubeError
 from ..policy import lifecycle, verdicts
 from ..policy.verdicts import Verdict
-from ..scheduling.workqueue import WorkQueue
 from .context import Context
 
 REQUEST_DELETED = Verdict(
@@ -32,19 +31,18 @@ class BlockController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._blocks, self._requests = context.blocks, context.requests
-        self.queue = WorkQueue("block", self._reconcile, context.tasks)
         self._blocks.subscribe(self._on_block)
         self._requests.subscribe(self._on_request)
 
     def _on_block(self, _: EphemeralBlock | None, new: EphemeralBlock | None) -> None:
         if new:
-            self.queue.add(new.key, urgent=new.deleting)
+            self._context.block_queue.add(new.key, urgent=new.deleting)
 
     def _on_request(self, old: SpotFleetRequest | None, new: SpotFleetRequest | None) -> None:
         if (request := new or old) and (key := request.block_key):
-            self.queue.add(key, urgent=request.deleting or bool(request.status.ended_instance_ids))
+            self._context.block_queue.add(key, urgent=request.deleting or bool(request.status.ended_instance_ids))
 
-    async def _reconcile(self, key: Key) -> datetime | None:
+    async def reconcile(self, key: Key) -> datetime | None:
         if (block := await self._blocks.current(key)) is None:
             return None
         request = self._requests.get(block.request_key)

@@ -18,7 +18,7 @@ from ..policy.placement import Image
 from ..policy.problems import Refusal
 from ..scheduling.workqueue import WorkQueue
 from .context import Context
-from .listener import NoticeHandler
+from .listeners import Listeners
 
 RECHECK = {True: timedelta(minutes=5), False: timedelta(seconds=15)}
 # After a restart, classes that were ready take turns: each region's catalogue costs a second of CPU.
@@ -26,13 +26,13 @@ STAGGER_SECONDS = 3
 
 
 class ClassController:
-    def __init__(self, context: Context, notices: NoticeHandler, ledger: Ledger) -> None:
-        self._classes, self._cloud, self._notices, self._ledger = (context.classes, context.cloud, notices, ledger)
-        self.queue = WorkQueue("class", self._reconcile, context.tasks)
+    def __init__(self, context: Context, listeners: Listeners, ledger: Ledger) -> None:
+        self._classes, self._cloud, self._listeners, self._ledger = context.classes, context.cloud, listeners, ledger
+        self.queue = WorkQueue("class", context.tasks)
         self._classes.subscribe(self._on_class)
         self._head_starts = (timedelta(seconds=STAGGER_SECONDS * turn) for turn in itertools.count())
         self._seen: set[Key] = set()
-        notices.queue_changed = self._on_queue
+        listeners.queue_changed = self._on_queue
 
     def _on_class(self, old: FleetClass | None, new: FleetClass | None) -> None:
         if new and not (old and old.spec == new.spec):
@@ -40,7 +40,7 @@ class ClassController:
 
     def _on_queue(self) -> None:
         for fleet_class in self._classes:
-            working = not any(listener.error for listener in self._notices.listeners(fleet_class))
+            working = not any(listener.error for listener in self._listeners.of(fleet_class))
             if working != fleet_class.status.holds(Readiness.QUEUE):
                 self.queue.add(fleet_class.key)
 
@@ -50,7 +50,7 @@ class ClassController:
             if fleet_class.status.usage.instances != used:
                 await self._classes.merge_status(fleet_class, {"usage": {"instances": used}})
 
-    async def _reconcile(self, key: Key) -> datetime | None:
+    async def reconcile(self, key: Key) -> datetime | None:
         if (fleet_class := await self._classes.current(key)) is None:
             return None
         status = fleet_class.status.model_copy()
@@ -136,7 +136,7 @@ class ClassController:
         )
 
     async def _check_queue(self, fleet_class: FleetClass, status: FleetClassStatus) -> str:
-        listeners = self._notices.listeners(fleet_class)
+        listeners = self._listeners.of(fleet_class)
         for listener in listeners:
             await listener.tried.wait()
         status.interruption_queue_url = listeners[0].url

@@ -11,6 +11,7 @@ from ..kube.client import Kube
 from ..kube.events import EventRecorder
 from ..kube.store import Store
 from ..scheduling.tasks import Supervisor
+from ..scheduling.workqueue import WorkQueue
 from ..settings import Settings
 
 
@@ -27,3 +28,8 @@ class Context:
         self.costs = Store(WorkflowCost, kube)
         self.classes = Store(FleetClass, kube)
         self.stores: tuple[Store[Any], ...] = self.classes, self.costs, self.requests, self.blocks
+        self.workflows = self.requests.index(lambda request: request.workflow_key)
+        self.block_queue = WorkQueue("block", self.tasks)
+        self.request_queue = WorkQueue("request", self.tasks)
+        self.wake = self.request_queue.add
+        """Has a request reconciled, because there is news for it."""

@@ -2,17 +2,17 @@
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Callable
 from datetime import datetime
 
-from parsl_ephemeral_api import HandoverStage, Key, Reason, RequestStatus, SpotFleetRequest
+from parsl_ephemeral_api import HandoverStage, Key, RequestStatus, SpotFleetRequest
 
+from .. import clock
 from ..aws.client import AwsError
 from ..aws.instances import Instances
 from ..kube.client import KubeError
 from ..policy import boot, reuse, tags
 from ..policy.problems import Refusal
+from .chores import Chores
 from .context import Context
 from .keys import KeyCourier
 from .tracker import Tracker
@@ -25,32 +25,24 @@ SPARE_SLACK_SECONDS = 60
 
 
 class Handovers:
-    def __init__(self, context: Context, tracker: Tracker, keys: KeyCourier, wake: Callable[[Key], None]) -> None:
+    def __init__(self, context: Context, tracker: Tracker, keys: KeyCourier) -> None:
         self._context, self._cloud, self._requests = context, context.cloud, context.requests
-        self._tracker, self._keys, self._wake = tracker, keys, wake
-        self._spares: defaultdict[str, set[Key]] = defaultdict(set)
+        self._tracker, self._keys, self._wake = tracker, keys, context.wake
+        self._spares = self._requests.index(lambda each: each.status.launch_key if reuse.spared(each.status) else None)
         self._heirs: dict[Key, Key] = {}
         """By donor. A claim is made here before it is stored, so that no other request makes it too."""
         self._donors: dict[Key, Key] = {}
-        self._starts: dict[Key, asyncio.Task[str | None]] = {}
-        self._told_to_wait: set[Key] = set()
+        self._starts: Chores[str | None] = Chores("handover", context)
+        self._sparings: Chores[None] = Chores("sparing", context)
         self._requests.subscribe(self._on_request)
 
     def _on_request(self, old: SpotFleetRequest | None, new: SpotFleetRequest | None) -> None:
         request = new or old
         assert request is not None
         key, status = request.key, request.status
-        if status.reason == Reason.SCALED_IN and status.launch_key:
-            self._spares[status.launch_key].add(key)
-            if new is None or status.released:
-                self._spares[status.launch_key].remove(key)
-                self._told_to_wait.discard(key)
-                if not self._spares[status.launch_key]:
-                    del self._spares[status.launch_key]
         if heir := self._heirs.get(key):
             self._wake(heir)
         if new is None:
-            self._starts.pop(key, None)
             self._withdraw(key)
         elif status.handover and not (old and old.status.handover):
             self._claim(key, (key[0], status.handover.donor))
@@ -69,11 +61,10 @@ class Handovers:
 
     def take_over(self, request: SpotFleetRequest, status: RequestStatus, now: datetime) -> bool:
         """Put a donor's nodes in the status, if one has any on offer."""
-        if status.attempts or status.handover or status.launch_key not in self._spares:
+        if status.attempts or status.handover:
             return False
-        for key in sorted(self._spares[status.launch_key or ""] - self._heirs.keys()):
-            donor = self._requests.get(key)
-            if donor and reuse.on_offer(donor, self._tracker.news(donor.status.nodes), now):
+        for key, donor in self._spares.get(status.launch_key or "", {}).items():
+            if key not in self._heirs and reuse.on_offer(donor, self._tracker.news(donor.status.nodes), now):
                 self._claim(request.key, key)
                 reuse.take_over(request.spec, status, donor, now)
                 return True
@@ -87,24 +78,24 @@ class Handovers:
             self._withdraw(request.key)  # Any claim that it made was never stored.
         elif status.handover.stage == HandoverStage.FAILED:
             reuse.start_afresh(status)
-        elif status.taking_over and (start := self._starts.get(request.key)) and start.done():
+        elif status.taking_over and (start := self._starts.finished(request)):
             reuse.conclude(status, start.result(), now)
 
     def carry_out(self, request: SpotFleetRequest, now: datetime) -> None:
-        key, status, tasks = request.key, request.status, self._context.tasks
-        if status.handover and status.handover.stage == HandoverStage.STARTING and key not in self._starts:
-            donor = self._requests.get((key[0], status.handover.donor))
+        status = request.status
+        if status.handover and status.handover.stage == HandoverStage.STARTING:
+            donor = self._requests.get((request.metadata.namespace, status.handover.donor))
             if (donor is None or donor.status.released) and not (request.deleting or status.finished):
-                self._starts[key] = tasks.spawn("handover", self._start(request))
-                self._starts[key].add_done_callback(lambda _: self._wake(key))
-        elif key not in self._told_to_wait and status.release_at and reuse.on_offer(request, {}, now):
-            self._told_to_wait.add(key)
-            tasks.spawn("sparing", self._spare(request, int((status.release_at - now).total_seconds())))
-            for other in self._requests:  # One may be waiting for the room that these nodes take.
-                if other.status.launch_key == status.launch_key and not other.status.nodes:
-                    self._wake(other.key)
+                self._starts.start(request, self._start)
+        elif reuse.on_offer(request, {}, now):
+            self._sparings.start(request, self._spare)
 
-    async def _spare(self, request: SpotFleetRequest, seconds: int) -> None:
+    async def _spare(self, request: SpotFleetRequest) -> None:
+        for other in self._context.workflows.get(request.workflow_key, {}).values():
+            if not other.status.nodes:  # It may be waiting for the room that these nodes take.
+                self._wake(other.key)
+        assert request.status.release_at is not None
+        seconds = int((request.status.release_at - clock.now()).total_seconds())
         script = boot.spare(request, seconds + SPARE_SLACK_SECONDS)
         try:
             await self._cloud.commands.send(request.status.region or "", _ids(request), script)

@@ -20,25 +20,18 @@ class KeyCourier:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._delivered: set[tuple[str, str]] = set()
-        self._needed_by: dict[str, set[str]] = {}
+        self._needed_by = context.requests.index(lambda each: None if each.status.released else self._name(each))
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         context.requests.subscribe(self._on_request)
 
     def _name(self, request: SpotFleetRequest) -> str | None:
         return boot.parameter_name(self._context.settings.installation, request)
 
-    def _on_request(self, old: SpotFleetRequest | None, new: SpotFleetRequest | None) -> None:
-        if (request := new or old) is None or (name := self._name(request)) is None:
-            return
-        if new and not new.status.released:
-            self._needed_by.setdefault(name, set()).add(request.metadata.uid)
-        elif request.metadata.uid in self._needed_by.get(name, ()):
-            self._needed_by[name].remove(request.metadata.uid)
-            if not self._needed_by[name]:
-                del self._needed_by[name]
-                regions = {region for region, each in self._delivered if each == name} | {request.status.region}
-                for region in filter(None, regions):
-                    self._context.tasks.spawn("key removal", self.remove_unneeded(region, name))
+    def _on_request(self, old: SpotFleetRequest | None, _: SpotFleetRequest | None) -> None:
+        if old and not old.status.released and (name := self._name(old)) and name not in self._needed_by:
+            regions = {region for region, each in self._delivered if each == name} | {old.status.region}
+            for region in filter(None, regions):
+                self._context.tasks.spawn("key removal", self.remove_unneeded(region, name))
 
     async def deliver(self, region: str, request: SpotFleetRequest) -> None:
         if (name := self._name(request)) is None:

@@ -1,10 +1,11 @@
 """Launches in three steps, with a status write between each: prepare an attempt, carry it out, collect it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from parsl_ephemeral_api import Attempt, FleetClass, Key, Reason, RequestStatus, SpotFleetRequest
+from cachetools import TTLCache
+
+from parsl_ephemeral_api import Attempt, FleetClass, Reason, RequestStatus, SpotFleetRequest
 
 from .. import clock
 from ..aws.client import AwsError
@@ -19,8 +20,8 @@ from .handovers import Handovers
 from .keys import KeyCourier
 from .planner import Planner
 
-# One `kubectl apply` may create a block just before its class.
-CLASS_GRACE = timedelta(seconds=3)
+# Helm replaces a class by deleting it first, and one `kubectl apply` may create a block before its class.
+CLASS_GRACE = timedelta(seconds=10)
 # By this age, EC2 lists whatever an attempt launched.
 SETTLED = timedelta(minutes=5)
 
@@ -37,14 +38,13 @@ class _Call:
 
 
 class Launcher:
-    def __init__(
-        self, context: Context, planner: Planner, keys: KeyCourier, handovers: Handovers, wake: Callable[[Key], None]
-    ) -> None:
-        self._context, self._backends, self._wake = context, context.backends, wake
+    def __init__(self, context: Context, planner: Planner, keys: KeyCourier, handovers: Handovers) -> None:
+        self._context, self._backends, self._wake = context, context.backends, context.wake
         self._planner, self._keys, self._handovers = planner, keys, handovers
         self._gates: dict[Bucket, LaunchGate] = {}
         self._calls: dict[str, _Call] = {}
-        self.ledger = Ledger(wake)
+        self._missing_since: TTLCache[str, datetime] = TTLCache(1000, 2 * CLASS_GRACE.seconds, clock.monotonic)
+        self.ledger = Ledger(context.wake)
         context.requests.subscribe(self._on_request)
         context.classes.subscribe(self._on_class)
 
@@ -58,6 +58,7 @@ class Launcher:
     def _on_class(self, old: FleetClass | None, new: FleetClass | None) -> None:
         if (fleet_class := new or old) and not (old and new and old.spec == new.spec):
             name = fleet_class.metadata.name
+            self._missing_since.pop(name, None)
             self.ledger.set_limits(name, new.spec.limits if new else CLOSED)
             for request in self._context.requests:
                 if request.spec.fleet_class_name == name and not request.status.nodes:
@@ -87,6 +88,7 @@ class Launcher:
             return None
         try:
             if (fleet_class := await self._class_of(request, now)) is None:
+                launching.wait(status, Reason.LAUNCHING, f"Waiting for a FleetClass {spec.fleet_class_name!r}.", now)
                 return now + timedelta(seconds=1)
             attempt = await self._planner.plan(request, status, fleet_class, now)
         except Refusal as refusal:
@@ -107,7 +109,7 @@ class Launcher:
     async def _class_of(self, request: SpotFleetRequest, now: datetime) -> FleetClass | None:
         name, classes = request.spec.fleet_class_name, self._context.classes
         fleet_class = classes.get(("", name)) or await classes.fetch(("", name))
-        if fleet_class is None and now - (request.metadata.creation_timestamp or now) > CLASS_GRACE:
+        if fleet_class is None and now - self._missing_since.setdefault(name, now) > CLASS_GRACE:
             known = ", ".join(sorted(each.metadata.name for each in classes)) or "none"
             message = f"There is no FleetClass {name!r}. Name one that exists ({known}), or ask an admin for it."
             raise Refusal(Reason.INVALID_CONFIGURATION, message)

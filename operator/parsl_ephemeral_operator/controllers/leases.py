@@ -6,8 +6,6 @@ driver's wrong clock nor an outage of the API server or the operator ends a heal
 """
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable
 
 from parsl_ephemeral_api import Key, SpotFleetRequest
 from parsl_ephemeral_api.meta import WORKFLOW_LABEL, lease_path
@@ -22,27 +20,21 @@ LONGEST_STEP_SECONDS = 2
 MISSING_LEASE_SECONDS = 60
 
 
+def _lease_of(request: SpotFleetRequest) -> Key | None:
+    return (request.metadata.namespace, request.spec.lease_name) if request.spec.lease_name else None
+
+
 class LeaseWatcher:
-    def __init__(self, context: Context, wake: Callable[[Key, bool], None]) -> None:
-        self._kube, self._wake = context.kube, wake
-        self._holders: defaultdict[Key, set[Key]] = defaultdict(set)
+    def __init__(self, context: Context) -> None:
+        self._kube, self._wake = context.kube, context.wake
+        self._holders = context.requests.index(lambda each: None if each.status.released else _lease_of(each))
         self._silence: dict[Key, tuple[str | None, float]] = {}
         self._expired: set[Key] = set()
         self._looked_at: float | None = None
-        context.requests.subscribe(self._on_request)
-
-    def _on_request(self, old: SpotFleetRequest | None, new: SpotFleetRequest | None) -> None:
-        if (request := new or old) and request.spec.lease_name:
-            lease = request.metadata.namespace, request.spec.lease_name
-            self._holders[lease].add(request.key)
-            if new is None or new.status.released:
-                self._holders[lease].remove(request.key)
-                if not self._holders[lease]:
-                    del self._holders[lease]
 
     def verdict(self, request: SpotFleetRequest) -> verdicts.Verdict | None:
-        name = request.spec.lease_name
-        return verdicts.lease_expired(name) if name and (request.metadata.namespace, name) in self._expired else None
+        lease = _lease_of(request)
+        return verdicts.lease_expired(lease[1]) if lease and lease in self._expired else None
 
     async def look(self) -> None:
         last_look, self._looked_at = self._looked_at, None
@@ -70,7 +62,7 @@ class LeaseWatcher:
     async def _expire(self, key: Key, lease: Json | None) -> None:
         if key in self._holders:
             for request in self._holders[key]:
-                self._wake(request, True)
+                self._wake(request, urgent=True)
         elif lease and WORKFLOW_LABEL in lease["metadata"].get("labels", {}):
             # The workflow's Secrets go with it.
             await self._kube.delete(lease_path(*key), resourceVersion=lease["metadata"]["resourceVersion"])

@@ -13,10 +13,9 @@ from .. import clock, metrics
 from ..policy import lifecycle, reuse, sightings, verdicts
 from ..policy.sightings import Sighting
 from ..policy.verdicts import Verdict
-from ..scheduling.workqueue import WorkQueue
 from .accountant import Accountant
 from .bakery import Bakery
-from .blocks import BlockController
+from .budgets import BudgetWatcher
 from .context import Context
 from .handovers import Handovers
 from .keys import KeyCourier
@@ -24,35 +23,35 @@ from .launcher import Launcher
 from .leases import LeaseWatcher
 from .logs import LogReader
 from .planner import Planner
+from .pricing import Pricer
 from .tracker import Tracker
 
 
 class RequestController:
-    def __init__(self, context: Context, blocks: BlockController) -> None:
-        self._context, self._blocks = context, blocks
-        self._requests = context.requests
-        self.queue = WorkQueue("request", self._reconcile, context.tasks)
-        self.tracker = Tracker(context, self.queue.add)
-        self.leases = LeaseWatcher(context, self.queue.add)
+    def __init__(self, context: Context) -> None:
+        self._context, self._requests = context, context.requests
+        self.tracker = Tracker(context)
+        self.leases = LeaseWatcher(context)
         self.keys = KeyCourier(context)
-        self.accountant = Accountant(context, self.queue.add)
-        self._logs = LogReader(context, self.queue.add)
-        self._bakery = Bakery(context, self.queue.add)
-        self._handovers = Handovers(context, self.tracker, self.keys, self.queue.add)
-        planner = Planner(context, self._bakery)
-        self.launcher = Launcher(context, planner, self.keys, self._handovers, self.queue.add)
+        self._pricer = Pricer(context)
+        self.budgets = BudgetWatcher(context, self._pricer)
+        self.accountant = Accountant(context, self._pricer)
+        self._logs = LogReader(context)
+        self._bakery = Bakery(context)
+        self._handovers = Handovers(context, self.tracker, self.keys)
+        self.launcher = Launcher(context, Planner(context, self._bakery), self.keys, self._handovers)
         self._requests.subscribe(self._on_request)
         context.blocks.subscribe(self._on_block)
 
     def _on_request(self, _: SpotFleetRequest | None, new: SpotFleetRequest | None) -> None:
         if new:
-            self.queue.add(new.key, urgent=new.deleting)
+            self._context.wake(new.key, urgent=new.deleting)
 
     def _on_block(self, _: EphemeralBlock | None, new: EphemeralBlock | None) -> None:
         if new and {STOP_ANNOTATION, SPARE_ANNOTATION, LOGS_ANNOTATION} & new.metadata.annotations.keys():
-            self.queue.add(new.request_key, urgent=True)
+            self._context.wake(new.request_key, urgent=True)
 
-    async def _reconcile(self, key: Key) -> datetime | None:
+    async def reconcile(self, key: Key) -> datetime | None:
         if (request := await self._requests.current(key)) is None:
             return None
         if not request.deleting:
@@ -72,6 +71,7 @@ class RequestController:
                 metrics.LAUNCH_SECONDS.observe((now - request.metadata.creation_timestamp).total_seconds())
             request = saved
         self.launcher.carry_out(request, now)
+        self._pricer.prefetch(status)
         self._handovers.carry_out(request, now)
         self._bakery.tend(request)
         if not self._handovers.claimed(request):
@@ -88,14 +88,13 @@ class RequestController:
                 sightings.apply(node, news[node.id], now)
         self._handovers.collect(request, status, now)
         self.launcher.avoid_reclaimed(request, status)
-        self.accountant.price(request, status)
+        self._pricer.price(request, status)
         reconsider_at = [self._logs.answer(request, self._annotations(request), status, now)]
         if not (request.deleting or status.finished):
             if verdict := self._verdict(request, status, news, now):
                 lifecycle.finish(status, verdict, now)
             else:
                 reconsider_at.append(await self.launcher.prepare(request, status, now))
-                self.accountant.price(request, status)
         elif not status.released and (order := self._ordered_to_end(request, status)):
             lifecycle.hasten(status, order.release_at or now)
         lifecycle.summarise(request, status, news, now)
@@ -115,7 +114,7 @@ class RequestController:
         return (
             verdicts.requested_stop(self._annotations(request))
             or self.leases.verdict(request)
-            or self.accountant.verdict(request, status)
+            or self.budgets.verdict(request, status)
         )
 
     def _block_of(self, request: SpotFleetRequest) -> EphemeralBlock | None:
@@ -146,6 +145,6 @@ class RequestController:
                 status = request.status.model_copy()
                 lifecycle.summarise(request, status, {}, clock.now())
                 request = await self._requests.save_status(request, status)
-            await self._blocks.queue.settle(block.key)
+            await self._context.block_queue.settle(block.key)
         await self._bakery.remove_image(request)
         await self._requests.remove_finalizer(request)

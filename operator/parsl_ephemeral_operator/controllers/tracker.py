@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from cachetools import TTLCache
@@ -22,8 +21,8 @@ REASON_PATIENCE = timedelta(seconds=20)
 
 
 class Tracker:
-    def __init__(self, context: Context, wake: Callable[[Key, bool], None]) -> None:
-        self._context, self._backends, self._wake = context, context.backends, wake
+    def __init__(self, context: Context) -> None:
+        self._context, self._backends, self._wake = context, context.backends, context.wake
         # News can come before its instance is recorded, and most news is of other people's instances.
         self._news: TTLCache[str, Sighting] = TTLCache(200_000, 900, clock.monotonic)
         self.owners: dict[str, Key] = {}
@@ -48,7 +47,7 @@ class Tracker:
         before = self._news.get(instance_id)
         after = self._news[instance_id] = before.plus(sighting) if before else sighting
         if after != before and (owner := self.owners.get(instance_id)):
-            self._wake(owner, after != Sighting(NodeState.RUNNING))
+            self._wake(owner, urgent=after != Sighting(NodeState.RUNNING))
 
     def news(self, nodes: list[Node]) -> dict[str, Sighting]:
         return {node.id: sighting for node in nodes if (sighting := self._news.get(node.id))}

@@ -1,6 +1,6 @@
 """The objects of one kind: a cache that watches and our own writes both feed, and that never goes back."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from cachetools import TTLCache
@@ -12,6 +12,7 @@ from .. import clock
 from .client import Json, Kube, KubeError
 
 R = TypeVar("R", bound=Resource)
+G = TypeVar("G", bound=Hashable)
 
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -40,6 +41,24 @@ class Store(Generic[R]):
     def subscribe(self, listener: Callable[[R | None, R | None], object]) -> None:
         """Call the listener with the old and the new object at every change."""
         self._listeners.append(listener)
+
+    def when_gone(self, listener: Callable[[R], object]) -> None:
+        self.subscribe(lambda old, new: listener(old) if old and not new else None)
+
+    def index(self, group_of: Callable[[R], G | None]) -> Mapping[G, Mapping[Key, R]]:
+        """The objects by group, kept current. A group with no objects is absent. Call this before loading."""
+        groups: dict[G, dict[Key, R]] = {}
+
+        def regroup(old: R | None, new: R | None) -> None:
+            if old and (group := group_of(old)) is not None:
+                del groups[group][old.key]
+                if not groups[group]:
+                    del groups[group]
+            if new and (group := group_of(new)) is not None:
+                groups.setdefault(group, {})[new.key] = new
+
+        self._listeners.insert(0, regroup)
+        return groups
 
     def observe(self, raw: Mapping[str, Any]) -> None:
         metadata = raw["metadata"]

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from parsl_ephemeral_api import Attempt, CapacityType, Milestone, Pool, Reason, RequestSpec, RequestStatus
 
+from .backoff import backoff
 from .problems import Kind, Outcome, Problem, Refusal, gravest
 
 _NO_ANSWER = Problem("ec2:CreateFleet", "EmptyReply", "It listed neither instances nor errors", transient=True)
@@ -54,9 +55,8 @@ def suffer(spec: RequestSpec, status: RequestStatus, problem: Problem, now: date
 
 
 def _back_off(status: RequestStatus, reason: Reason, message: str, waits: tuple[float, float], now: datetime) -> None:
-    first, longest = waits
     status.launch_started_at = status.launch_started_at or now
-    status.retry_at = now + timedelta(seconds=min(first * 2 ** min(status.setbacks, 10), longest))
+    status.retry_at = now + timedelta(seconds=backoff(status.setbacks, *waits))
     status.setbacks += 1
     wait(status, reason, message, now)
 

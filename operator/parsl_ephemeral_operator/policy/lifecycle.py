@@ -32,9 +32,8 @@ def finish(status: Progress, verdict: Verdict, now: datetime) -> None:
 
 def hasten(status: Progress, release_at: datetime) -> None:
     """Cut short the time for which a finished request's nodes are kept."""
-    kept = status.release_at or status.reason == Reason.SPOT_INTERRUPTED
     # A budget's deadline is worked out afresh each time, and would otherwise cause a write each time.
-    if kept and (status.release_at is None or release_at < status.release_at - timedelta(seconds=1)):
+    if status.keeps_nodes and (status.release_at is None or release_at < status.release_at - timedelta(seconds=1)):
         status.release_at = release_at
 
 

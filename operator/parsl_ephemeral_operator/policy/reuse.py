@@ -60,9 +60,13 @@ def requested_sparing(
     return Verdict(Reason.SCALED_IN, message, release_at=until)
 
 
+def spared(status: RequestStatus) -> bool:
+    return status.reason == Reason.SCALED_IN and not status.released
+
+
 def on_offer(donor: SpotFleetRequest, news: Mapping[str, Sighting], now: datetime) -> bool:
     status = donor.status
-    waiting = status.reason == Reason.SCALED_IN and status.release_at and status.release_at > now + MARGIN
+    waiting = spared(status) and status.release_at and status.release_at > now + MARGIN
     return bool(waiting) and not donor.deleting and _whole(donor.spec, status, news)
 
 

@@ -10,7 +10,8 @@ from parsl_ephemeral_api import Node
 
 from ..aws.client import AwsError
 from ..backends.base import Backend
-from .tasks import Supervisor, backoff
+from ..policy.backoff import backoff
+from .tasks import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -55,7 +55,3 @@ class Supervisor:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-
-
-def backoff(failures: int, first: float, longest: float) -> float:
-    return float(min(first * 2 ** min(failures, 20), longest))

@@ -10,8 +10,9 @@ from parsl_ephemeral_api import Key
 from .. import clock
 from ..aws.client import AwsError
 from ..kube.client import KubeError
+from ..policy.backoff import backoff
 from .fair import FairQueue
-from .tasks import Supervisor, backoff
+from .tasks import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,8 @@ SLOTS = 12
 
 
 class WorkQueue:
-    def __init__(self, name: str, reconcile: Reconciler, tasks: Supervisor) -> None:
-        self._name, self._reconcile, self._tasks = name, reconcile, tasks
+    def __init__(self, name: str, tasks: Supervisor) -> None:
+        self._name, self._tasks = name, tasks
         self._urgent, self._ordinary, self._backlog = FairQueue(), FairQueue(), FairQueue()
         self._running: set[Key] = set()
         self._again: dict[Key, bool] = {}
@@ -32,7 +33,8 @@ class WorkQueue:
         self._failures: dict[Key, int] = {}
         self._started = False
 
-    def start(self) -> None:
+    def start(self, reconcile: Reconciler) -> None:
+        self._reconcile = reconcile
         # Most of what was there before the start needs nothing, and must not hold up what is new.
         self._started, self._backlog, self._ordinary = True, self._ordinary, FairQueue()
         self._dispatch()

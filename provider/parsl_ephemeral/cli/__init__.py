@@ -50,10 +50,10 @@ def ls(
     as_json: AsJson = False,
 ) -> None:
     """List workflows and their blocks, and why any waits or failed."""
-    from . import listing
+    from . import following, listing
 
     with _connect(ctx, namespace, context, as_json) as (cluster, out):
-        (listing.follow if watch else listing.show)(cluster, out, everything)
+        (following.follow if watch else listing.show)(cluster, out, everything)
 
 
 @app.command()

@@ -1,27 +1,21 @@
-"""`ls`, once or as things change."""
+"""`ls`."""
 
-import threading
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from datetime import UTC, datetime
 
-from rich.live import Live
 from rich.text import Text
 
-from parsl_ephemeral_api import Cost, Phase, Reason, Resource
+from parsl_ephemeral_api import Cost, Phase, Reason
 from parsl_ephemeral_api.cost import dollars
 from parsl_ephemeral_api.display import age
 
 from ..cluster import Cluster, Json
-from ..errors import EphemeralError
 from .costs import figures
 from .output import ESTIMATE, Output, columns, count, plain, wrapped
-from .survey import KINDS, Entry, Workflow, gather, require_namespace, survey
+from .survey import Entry, Workflow, survey
 
 MAX_ROWS = 15
-FRAME_SECONDS = 0.5
 UNSEEN_SECONDS = 10
 HEADS = ("BLOCK", "PHASE", "NODES", "TYPE", "ZONE", "AGE", "PER HOUR")
 COLOURS = {Phase.PENDING: "yellow", Phase.RUNNING: "green", Phase.SUCCEEDED: "blue", Phase.FAILED: "red"}
@@ -29,76 +23,10 @@ COLOURS = {Phase.PENDING: "yellow", Phase.RUNNING: "green", Phase.SUCCEEDED: "bl
 
 def show(cluster: Cluster, out: Output, everything: bool) -> None:
     workflows = survey(cluster)
-    out.result(_data(cluster, workflows), _lines(cluster, workflows, out.console.width, everything))
+    out.result(data(cluster, workflows), lines(cluster, workflows, out.console.width, everything))
 
 
-def follow(cluster: Cluster, out: Output, everything: bool) -> None:
-    """Redraws a terminal. Anything else gets one listing, or one line of JSON, for each change."""
-    changed = threading.Event()
-    mirrors = [Mirror(cluster, kind, changed) for kind in KINDS]
-    require_namespace(cluster)
-    redraw = out.console.is_interactive and not out.as_json
-    with Live(console=out.console, screen=True, auto_refresh=False) if redraw else nullcontext() as live:
-        while True:
-            changed.clear()
-            workflows = gather(each for mirror in mirrors for each in mirror.objects.copy().values())
-            lines = _lines(cluster, workflows, out.console.width, everything)
-            trouble = next((f"Out of date, and retrying. {each.error}" for each in mirrors if each.error), "")
-            if live:
-                shown = [*wrapped(trouble, out.console.width, style="red"), *lines]
-                if len(shown) > (height := out.console.height):
-                    shown[height - 1 :] = [Text("The rest does not fit. See ls without --watch.", "dim")]
-                live.update(Text("\n").join(shown), refresh=True)
-            elif trouble:
-                out.note(trouble)
-            else:
-                out.result(_data(cluster, workflows), [*lines, Text()], indent=None)
-            time.sleep(FRAME_SECONDS)
-            changed.wait(FRAME_SECONDS if live else None)
-
-
-class Mirror:
-    """The objects of one kind, kept current by a watch."""
-
-    def __init__(self, cluster: Cluster, kind: type[Resource], changed: threading.Event) -> None:
-        self._cluster, self._kind, self._changed = cluster, kind, changed
-        self._path = kind.path(cluster.namespace)
-        self.error = ""
-        self._list()
-        threading.Thread(target=self._run, daemon=True).start()
-
-    def _list(self) -> None:
-        items, self._version = self._cluster.items(self._path)
-        self.objects = {each["metadata"]["name"]: self._kind.model_validate(each) for each in items}
-        self.error = ""
-        self._changed.set()
-
-    def _run(self) -> None:
-        while True:
-            try:
-                if not self._version:
-                    self._list()
-                for event in self._cluster.watch(self._path, resourceVersion=self._version):
-                    self._apply(event["type"], event["object"])
-            except (EphemeralError, ValueError) as error:
-                if not self.error:
-                    self.error = str(error)
-                    self._changed.set()
-                self._version = ""
-                time.sleep(2)
-
-    def _apply(self, change: str, body: Json) -> None:
-        self._version = "" if change == "ERROR" else body["metadata"]["resourceVersion"]
-        if change in ("ERROR", "BOOKMARK"):
-            return
-        if change == "DELETED":
-            self.objects.pop(body["metadata"]["name"], None)
-        else:
-            self.objects[body["metadata"]["name"]] = self._kind.model_validate(body)
-        self._changed.set()
-
-
-def _data(cluster: Cluster, workflows: list[Workflow]) -> Json:
+def data(cluster: Cluster, workflows: list[Workflow]) -> Json:
     now = datetime.now(UTC)
     listed = [
         {"id": each.id, "cost": figures(each.cost(now)), "blocks": [_facts(one) for one in each.entries]}
@@ -123,7 +51,7 @@ def _facts(entry: Entry) -> Json:
     }
 
 
-def _lines(cluster: Cluster, workflows: list[Workflow], width: int, everything: bool) -> Iterator[Text]:
+def lines(cluster: Cluster, workflows: list[Workflow], width: int, everything: bool) -> Iterator[Text]:
     now = datetime.now(UTC)
     if not (workflows := [each for each in workflows if each.entries]):
         yield from wrapped(f"No blocks in the namespace {cluster.namespace!r}.", width)

@@ -1,21 +1,19 @@
-"""Reads the queues. A warning is acknowledged only once its block says so; other news is safe to lose."""
+"""Reads the SQS queues. A message is acknowledged only once it has been handled."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from parsl_ephemeral_api import FleetClass, SpotFleetRequest
+from parsl_ephemeral_api import FleetClass
 
-from .. import clock, metrics
+from .. import clock
 from ..aws.client import AwsError, Reply
 from ..aws.queues import BATCH, VISIBILITY_SECONDS
 from ..policy import notices
-from ..scheduling.tasks import backoff
-from .blocks import BlockController
+from ..policy.backoff import backoff
 from .context import Context
-from .requests import RequestController
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +37,8 @@ def _sources(region: str, given_url: str | None) -> list[Source]:
 class Listener:
     """One queue."""
 
-    def __init__(self, context: Context, source: Source, handler: "NoticeHandler") -> None:
-        self._queues, self._tasks, self._handler = context.cloud.queues, context.tasks, handler
+    def __init__(self, context: Context, source: Source, owner: "Listeners") -> None:
+        self._queues, self._tasks, self._owner = context.cloud.queues, context.tasks, owner
         self._region, self._given_url, self._lane = source
         self._pollers = 0
         self._receipts: list[str] = []
@@ -75,7 +73,7 @@ class Listener:
 
     def _note_state(self) -> None:
         self.tried.set()
-        self._handler.queue_changed()
+        self._owner.queue_changed()
 
     def _add_pollers(self, pollers: asyncio.TaskGroup, more: int) -> None:
         for _ in range(min(more, MOST_POLLERS - self._pollers)):
@@ -105,7 +103,7 @@ class Listener:
     async def _handle(self, message: Reply) -> None:
         with suppress(TimeoutError):  # Then the message comes again.
             async with asyncio.timeout(VISIBILITY_SECONDS):
-                await self._handler.handle(message)
+                await self._owner.handle(message)
             self._receipts.append(message["ReceiptHandle"])
             if len(self._receipts) >= BATCH:
                 await self._acknowledge()
@@ -124,17 +122,15 @@ class Listener:
                 log.warning("Handled messages will come again: %s", error)
 
 
-class NoticeHandler:
+class Listeners:
     """All the queues that classes or live requests use."""
 
-    def __init__(self, context: Context, requests: RequestController, blocks: BlockController) -> None:
-        self._context, self._requests, self._blocks = context, requests, blocks
+    def __init__(self, context: Context, handle: Callable[[Reply], Awaitable[None]]) -> None:
+        self._context, self.handle = context, handle
         self._listeners: dict[Source, tuple[Listener, asyncio.Task[None]]] = {}
-        self._launching: dict[str, tuple[int, asyncio.Event]] = {}
         self.queue_changed: Callable[[], None] = lambda: None
-        context.requests.subscribe(self._on_request)
 
-    def listeners(self, fleet_class: FleetClass) -> list[Listener]:
+    def of(self, fleet_class: FleetClass) -> list[Listener]:
         return list(map(self._listen, _sources(fleet_class.spec.region, fleet_class.spec.interruption_queue_url)))
 
     def _listen(self, source: Source) -> Listener:
@@ -157,34 +153,3 @@ class NoticeHandler:
             listener, task = self._listeners.pop(source)
             task.cancel()
             listener.tried.set()  # A check of the class's earlier spec may be waiting for it.
-
-    def _on_request(self, old: SpotFleetRequest | None, new: SpotFleetRequest | None) -> None:
-        if (request := new or old) is None:
-            return
-        uid, attempt = request.metadata.uid, new.status.attempt if new else None
-        if uid in self._launching and (attempt is None or attempt.number != self._launching[uid][0]):
-            self._launching.pop(uid)[1].set()
-        if attempt:
-            self._launching.setdefault(uid, (attempt.number, asyncio.Event()))
-
-    async def handle(self, message: Reply) -> None:
-        news = notices.read(message["Body"], clock.now())
-        for instance_id, sighting in news.items():
-            self._requests.tracker.report(instance_id, sighting)
-        for instance_id, sighting in news.items():
-            if sighting.reclaim_at and await self._see_recorded(instance_id):
-                sent = int(message["Attributes"]["SentTimestamp"]) / 1000
-                metrics.WARNING_SECONDS.observe(clock.now().timestamp() - sent)
-
-    async def _see_recorded(self, instance_id: str) -> bool:
-        """Wait until the warning is stored, and return whether the instance is ours."""
-        owners = self._requests.tracker.owners
-        # An unknown instance is someone else's only once the launches now under way are recorded.
-        for _, recorded in list(self._launching.values()):
-            if instance_id not in owners:
-                await recorded.wait()
-        if key := owners.get(instance_id):
-            await self._requests.queue.settle(key)
-            if (request := self._context.requests.get(key)) and request.block_key:
-                await self._blocks.queue.settle(request.block_key)
-        return key is not None
