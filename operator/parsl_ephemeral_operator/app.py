@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import signal
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import kopf
 from kubernetes.aio.client.api_client import ApiClient
-from kubernetes.aio.client.configuration import Configuration
 
 from parsl_ephemeral_api import FleetClass
 
@@ -20,7 +21,7 @@ from .controllers.context import Context
 from .controllers.manager import Manager
 from .kube.client import Kube, KubeError
 from .kube.leader import Leadership
-from .kube.login import LoginError, log_in
+from .kube.login import Login, LoginError
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -30,14 +31,18 @@ class OperatorError(Exception):
     """The operator cannot start or go on; the message says what to do."""
 
 
+def _on_signals(stop: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
 async def run(settings: Settings, identity: str, listen: tuple[str, int] | None) -> None:
     main = asyncio.current_task()
     assert main is not None
-    for number in (signal.SIGINT, signal.SIGTERM):  # Until kopf takes them over.
-        asyncio.get_running_loop().add_signal_handler(number, main.cancel)
+    _on_signals(main.cancel)
     try:
-        with suppress(asyncio.CancelledError):
-            await _run(settings, identity, listen)
+        with suppress(asyncio.CancelledError), TemporaryDirectory() as folder:
+            await _run(Login(folder), settings, identity, listen)
     except KubeError as error:
         raise OperatorError(
             f"Cannot use the cluster: {error}. Check the kubeconfig and the operator's RBAC."
@@ -46,12 +51,10 @@ async def run(settings: Settings, identity: str, listen: tuple[str, int] | None)
         raise OperatorError(str(error)) from error
 
 
-async def _run(settings: Settings, identity: str, listen: tuple[str, int] | None) -> None:
-    configuration = Configuration()
-    configuration.connection_pool_maxsize = 200
-    namespace = await log_in(configuration)
-    async with ApiClient(configuration) as api, AsyncExitStack() as stack:
-        connect = partial(Kube, api, partial(log_in, configuration))
+async def _run(login: Login, settings: Settings, identity: str, listen: tuple[str, int] | None) -> None:
+    namespace = await login.renew()
+    async with ApiClient(login.configuration) as api, AsyncExitStack() as stack:
+        connect = partial(Kube, api, login.renew)
         kube = connect()
         await _check_crds(kube)
         settings = replace(settings, installation=settings.installation or await _cluster_id(kube))
@@ -64,7 +67,7 @@ async def _run(settings: Settings, identity: str, listen: tuple[str, int] | None
         warming_up.cancel()
         log.info("Leading as %s, for the installation %s", identity, settings.installation)
         metrics.LEADER.set(1)
-        await _lead(context, leadership)
+        await _lead(context, login, leadership)
 
 
 async def _warm_up(context: Context) -> None:
@@ -75,42 +78,44 @@ async def _warm_up(context: Context) -> None:
             await context.cloud.catalog.instance_types(each["spec"]["region"])
 
 
-async def _lead(context: Context, leadership: Leadership) -> None:
+async def _lead(context: Context, login: Login, leadership: Leadership) -> None:
     manager = Manager(context)
-    successor: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-    stepped_down = asyncio.get_running_loop().create_future()
+    stopping, stepped_down = asyncio.Event(), asyncio.Event()
 
     async def step_down() -> None:
         await manager.stop()
         await leadership.release()
-        if not stepped_down.done():
-            stepped_down.set_result(None)
+        stepped_down.set()
 
     def note_requests(*_: object) -> None:
         leadership.note_requests(bool(context.requests))
 
-    context.tasks.spawn("leader election", leadership.keep(successor.set_result))
+    election = context.tasks.spawn("leader election", leadership.keep())
+    election.add_done_callback(lambda _: stopping.set() if leadership.successor else None)
     context.requests.subscribe(note_requests)
     try:
         await manager.start()
         note_requests()
-        watching = kopf.operator(
-            registry=handlers.registry(context, step_down),
+        ours = asyncio.all_tasks()
+        kopfs = await kopf.spawn_tasks(
+            registry=handlers.registry(context, login, step_down),
             settings=handlers.kopf_settings(),
             standalone=True,
             identity=cast(Any, "unused"),  # Or kopf asks for a user name, which a container may not have.
             clusterwide=True,
-            stop_flag=successor,
+            stop_flag=stopping,
         )
+        _on_signals(stopping.set)  # Back from kopf, to tell its own failure from an order to stop.
         # After its cleanup handlers, kopf would wait five more seconds for tasks that are not its own.
-        (ended, *_), _ = await asyncio.wait(
-            [asyncio.create_task(watching), stepped_down], return_when="FIRST_COMPLETED"
-        )
+        ends = asyncio.create_task(kopf.run_tasks(kopfs, ignored=ours)), asyncio.create_task(stepped_down.wait())
+        (ended, *_), _ = await asyncio.wait(ends, return_when="FIRST_COMPLETED")
         ended.result()
     finally:
         await step_down()
-    if successor.done() and not successor.cancelled():
-        raise OperatorError(f"{successor.result()} has taken over as the leader. Start again to stand by.")
+    if leadership.successor:
+        raise OperatorError(f"{leadership.successor} has taken over as the leader. Start again to stand by.")
+    if not stopping.is_set():
+        raise OperatorError("The cluster can no longer be watched, as logged above. Check the CRDs and the RBAC.")
 
 
 async def _check_crds(kube: Kube) -> None:

@@ -8,6 +8,7 @@ import kopf
 from parsl_ephemeral_api.meta import GROUP, VERSION
 
 from .controllers.context import Context
+from .kube.login import Login
 from .kube.store import Store
 
 
@@ -34,9 +35,25 @@ def kopf_settings() -> kopf.OperatorSettings:
     return settings
 
 
-def registry(context: Context, step_down: Callable[[], Awaitable[None]]) -> kopf.OperatorRegistry:
+def registry(context: Context, login: Login, step_down: Callable[[], Awaitable[None]]) -> kopf.OperatorRegistry:
     handlers = kopf.OperatorRegistry()
-    kopf.on.login(registry=handlers)(kopf.login_via_client)
+
+    @kopf.on.login(registry=handlers)
+    async def log_in(**_: Any) -> kopf.ConnectionInfo:
+        await login.renew()
+        known = login.configuration
+        scheme, _space, token = known.api_key.get("BearerToken", "").partition(" ")
+        return kopf.ConnectionInfo(
+            server=known.host,
+            ca_path=known.ssl_ca_cert,
+            insecure=not known.verify_ssl,
+            scheme=scheme or None,
+            token=token or None,
+            certificate_path=known.cert_file,
+            private_key_path=known.key_file,
+            proxy_url=known.proxy,
+        )
+
     for store in context.stores:
         _feed(store, handlers)
 

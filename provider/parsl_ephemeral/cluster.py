@@ -1,21 +1,20 @@
 """JSON over the official client's authenticated connection, with errors that a scientist can act on."""
 
 import json
-import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import closing, contextmanager
 from typing import Any
 
-import yaml
 from kubernetes.client.api_client import ApiClient
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
-from kubernetes.config import ConfigException, list_kube_config_contexts, load_incluster_config, load_kube_config
+from kubernetes.config import ConfigException, load_incluster_config, load_kube_config_from_dict
+from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
 from parsl_ephemeral_api import FleetClass
+from parsl_ephemeral_api.kubeconfig import Kubeconfig, KubeconfigError, in_pod, usual_files
 from parsl_ephemeral_api.meta import GROUP, POD_NAMESPACE
 
 from .errors import ClusterError, ProviderConfigurationError, ResourceNotFoundError
@@ -26,6 +25,19 @@ TIMEOUT_SECONDS = 10
 WATCH_SECONDS = 10
 # An API server that has just started denies requests until it has read the role bindings.
 WARM_UP_SECONDS = 15
+# A 429 means that the request had no effect. Nothing else is repeated here.
+_WHEN_BUSY = Retry(
+    total=3,
+    connect=False,
+    read=False,
+    other=0,
+    redirect=False,
+    status_forcelist=[429],
+    allowed_methods=None,
+    backoff_factor=0.5,
+    respect_retry_after_header=False,
+    raise_on_status=False,
+)
 
 
 class Conflict(ClusterError):
@@ -38,13 +50,34 @@ class AlreadyExists(Conflict):
 
 class Cluster:
     def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
-        configuration = Configuration()
-        own_namespace = _load_credentials(configuration, kubeconfig, context)
-        configuration.retries = False
+        self._files, self._context = kubeconfig or usual_files(), context
+        self._in_pod = not kubeconfig and in_pod()
+        own_namespace = self._log_in()
         self.namespace = namespace or own_namespace
-        self.host: str = configuration.host
-        self._api = ApiClient(configuration)
+        self.host: str = self._api.configuration.host
         self._unanswered_at = float("-inf")
+        self._was_accepted = False
+
+    def _log_in(self) -> str:
+        """Read the credentials afresh, and return the namespace that kubectl would use."""
+        configuration = Configuration()
+        configuration.retries = _WHEN_BUSY
+        try:
+            if self._in_pod:
+                load_incluster_config(configuration)
+                namespace = POD_NAMESPACE.read_text().strip()
+            else:
+                chosen = Kubeconfig(self._files, self._context)
+                load_kube_config_from_dict(chosen.as_dict(), client_configuration=configuration, persist_config=False)
+                # A later `kubectl config use-context` must not move a running workflow.
+                self._context, namespace = chosen.name, chosen.namespace
+            self._api = ApiClient(configuration)
+        except (KubeconfigError, ConfigException, OSError, TypeError, ValueError) as error:
+            raise ProviderConfigurationError(
+                f"No usable kubeconfig at {self._files} ({error}). Set KUBECONFIG to your cluster's, "
+                "or try things out under `parsl-ephemeral-sandbox run`."
+            ) from error
+        return namespace
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Json:
         with self._open(method, path, body, query, TIMEOUT_SECONDS) as response:
@@ -83,21 +116,19 @@ class Cluster:
 
     @contextmanager
     def _open(self, method: str, path: str, body: Any, query: Json, timeout: float) -> Iterator[Any]:
-        headers = {"Accept": "application/json", "Content-Type": "application/json"}
-        if method == "PATCH":
-            headers["Content-Type"] = "application/merge-patch+json"
         try:
-            _, url, headers, *_ = self._api.param_serialize(
-                method, path, query_params=list(query.items()), header_params=headers, auth_settings=["BearerToken"]
-            )
-        except Exception as error:  # This runs whatever refreshes the kubeconfig's token.
-            raise ClusterError(f"Your credentials could not be refreshed ({error}). Log in again.") from error
-        try:
-            with self._api.call_api(method, url, headers, body, _request_timeout=timeout).response as response:
+            response = self._send(method, path, body, query, timeout)
+            if _unauthenticated(response):  # The token may have been rotated, or the user logged in again.
+                self._log_in()
+                response = self._send(method, path, body, query, timeout)
+            with closing(response):
                 if response.status in (401, 403) and time.monotonic() - self._unanswered_at < WARM_UP_SECONDS:
                     raise ClusterError(f"The cluster may still be starting. {_refusal(path, response)}")
+                if self._was_accepted and _unauthenticated(response):
+                    raise ClusterError("Your credentials have expired. Log in again, as for kubectl, and this goes on.")
                 if response.status >= 400:
                     raise _refusal(path, response)
+                self._was_accepted = True
                 yield response
         except (HTTPError, ApiException, json.JSONDecodeError) as error:
             self._unanswered_at = time.monotonic()
@@ -105,6 +136,25 @@ class Cluster:
                 f"The cluster at {self.host} did not answer ({error}). "
                 "Check your network, and that `kubectl get ephemeralblocks` works."
             ) from error
+
+    def _send(self, method: str, path: str, body: Any, query: Json, timeout: float) -> Any:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            _, url, headers, *_ = self._api.param_serialize(
+                method,
+                path,
+                query_params=list(query.items()),
+                header_params={"Accept": "application/json", "Content-Type": content_type},
+                auth_settings=["BearerToken"],
+            )
+        except Exception as error:  # This runs whatever refreshes the kubeconfig's token.
+            raise ClusterError(f"Your credentials could not be refreshed ({error}). Log in again.") from error
+        return self._api.call_api(method, url, headers, body, _request_timeout=timeout).response
+
+
+def _unauthenticated(response: Any) -> bool:
+    # When a kubeconfig's plugin fails, the client only logs that, and goes on with no credentials.
+    return bool(response.status == 401 or (response.status == 403 and b"system:anonymous" in response.data))
 
 
 def _refusal(path: str, response: Any) -> Exception:
@@ -118,7 +168,7 @@ def _refusal(path: str, response: Any) -> Exception:
         )
     if response.status == 404:
         return ResourceNotFoundError(f"The cluster says: {message}. Check the name and the namespace.")
-    if response.status == 401:
+    if _unauthenticated(response):
         return ProviderConfigurationError("The cluster refused your credentials. Log in again, as for kubectl.")
     if response.status == 403:
         return ProviderConfigurationError(
@@ -130,26 +180,3 @@ def _refusal(path: str, response: Any) -> Exception:
     conflict = AlreadyExists if detail.get("reason") == "AlreadyExists" else Conflict
     kind = conflict if response.status == 409 else ClusterError
     return kind(f"The cluster answered {response.status}: {message}.")
-
-
-def _load_credentials(configuration: Configuration, kubeconfig: str | None, context: str | None) -> str:
-    """Look where kubectl looks, and return the namespace that kubectl would use."""
-    named = kubeconfig or os.environ.get("KUBECONFIG")
-    files = named or str(Path("~/.kube/config").expanduser())
-    try:
-        if not named and not Path(files).exists() and "KUBERNETES_SERVICE_HOST" in os.environ:
-            load_incluster_config(configuration)
-            return POD_NAMESPACE.read_text().strip()
-        contexts, current = list_kube_config_contexts(files)
-        if context and context not in [each["name"] for each in contexts]:
-            raise ProviderConfigurationError(
-                "The kubeconfig has no such context. Choose one from `kubectl config get-contexts`."
-            )
-        load_kube_config(files, context, configuration, persist_config=False)
-    except (ConfigException, OSError, TypeError, yaml.YAMLError) as error:
-        raise ProviderConfigurationError(
-            f"No usable kubeconfig at {files} ({error}). Set KUBECONFIG to your cluster's, "
-            "or try things out under `parsl-ephemeral-sandbox run`."
-        ) from error
-    chosen = next((each for each in contexts if each["name"] == context), current)
-    return str(chosen["context"].get("namespace") or "default")

@@ -5,6 +5,10 @@ from parsl_ephemeral_api import Reason
 from .jobs import LOSSES, REJECTED, Job
 
 FAILURES_IN_A_ROW = 3
+NO_WORKER_FITS = (
+    "Not one worker fits on a node. Choose larger nodes, or lower the executor's cores_per_worker or "
+    "mem_per_worker. Parsl counts only the memory that is free, which is less than a node has."
+)
 
 _FINAL = {REJECTED, Reason.STOPPED}
 # Bad luck while other blocks work, and otherwise a reason not to go on launching for ever.

@@ -8,6 +8,7 @@ from parsl.jobs.states import JobStatus
 
 from . import parsl_internals
 from .address import address_towards
+from .diagnosis import NO_WORKER_FITS
 from .errors import ProviderConfigurationError
 from .provider import EphemeralProvider
 
@@ -33,6 +34,8 @@ class EphemeralExecutor(HighThroughputExecutor):
         super().__init__(
             provider=provider, interchange_launch_cmd=parsl_internals.INTERCHANGE_COMMAND, **defaults | options
         )
+        if not self.workers_per_node:
+            raise ProviderConfigurationError(NO_WORKER_FITS)
         self._ephemeral = provider
         # Parsl's poller and the provider's steward both scale.
         self._scaling = threading.RLock()

@@ -72,6 +72,11 @@ class Job:
         if self.ending is None:
             self.ended_at, self.ending = time.monotonic(), ending
 
+    def cancel_later(self) -> None:
+        """Parsl has already stopped sending it tasks, and would otherwise count on it for good."""
+        self.cancelling = True
+        self.end(Ending(DRAINING, "The block is to be deleted once the cluster is back."))
+
     def observe(self, block: EphemeralBlock) -> None:
         known, status = self.block.status.instance_ids if self.block else [], block.status
         self.block = block

@@ -25,7 +25,8 @@ from parsl.serialize import serialize
 from .command import node_of
 from .retries import NodeLost
 
-INTERCHANGE_COMMAND = [sys.executable, "-c", f"from {__name__} import main; main()"]
+# Without -P, a random.py in the working folder would be imported in place of Python's.
+INTERCHANGE_COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
 
 Loss = tuple[str, list[str] | None, str, str]
 """A block id, its lost nodes (None for all), and the reason and message."""
@@ -35,12 +36,12 @@ def loaded_kernel() -> DataFlowKernel | None:
     return DataFlowKernelLoader._dfk
 
 
-def find_executor(provider: object) -> BlockProviderExecutor | None:
+def find_executors(provider: object) -> list[BlockProviderExecutor]:
     if kernel := loaded_kernel():
         executors = [] if kernel.cleanup_called else list(kernel.executors.values())
     else:
         executors = [*_polled_executors()]
-    return next((e for e in executors if isinstance(e, BlockProviderExecutor) and e.provider is provider), None)
+    return [each for each in executors if isinstance(each, BlockProviderExecutor) and each.provider is provider]
 
 
 def _polled_executors() -> Iterator[BlockProviderExecutor]:
@@ -97,6 +98,10 @@ class InterchangeLink:
 
     def present_blocks(self) -> set[str]:
         return {manager["block_id"] for manager in self._executor.connected_managers()}
+
+    def workerless_blocks(self) -> set[str]:
+        managers = self._executor.connected_managers()
+        return {each["block_id"] for each in managers} - {each["block_id"] for each in managers if each["worker_count"]}
 
     def busy_blocks(self) -> set[str]:
         return {manager["block_id"] for manager in self._executor.connected_managers() if manager["tasks"]}

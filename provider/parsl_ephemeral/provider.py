@@ -49,8 +49,7 @@ class EphemeralProvider(ExecutionProvider):
         self.script_dir = None
 
         self._submitting = threading.RLock()
-        self._steward: Steward | None = None
-        self._executor_knows_reasons = False
+        self._stewards: list[Steward] = []
         self._submitted = self._closed = False
         self._open(None)
 
@@ -93,7 +92,7 @@ class EphemeralProvider(ExecutionProvider):
     def state_store(self, store: StateStore) -> None:
         """Continue the workflow that this store records, if it records one."""
         with self._submitting:
-            if self._submitted or self._steward or self._closed or self.options.state_location:
+            if self._submitted or self._stewards or self._closed or self.options.state_location:
                 raise ProviderConfigurationError(
                     "Assign state_store before the first submit, and give the provider no other state location."
                 )
@@ -109,7 +108,7 @@ class EphemeralProvider(ExecutionProvider):
             if self._closed:
                 raise ProviderConfigurationError("This provider has been shut down. Make a new one.")
             self._submitted = True
-            self._find_executor()
+            self._find_executors()
             node_command = for_node(command, Path(self.script_dir).parent if self.script_dir else None)
             if launcher := self.options.launcher:
                 node_command.text = launcher(node_command.text, tasks_per_node, 1)
@@ -121,11 +120,10 @@ class EphemeralProvider(ExecutionProvider):
 
     def status(self, job_ids: Sequence[object]) -> list[JobStatus]:
         """Read from a cache that a watch keeps current."""
-        self._find_executor()
+        self._find_executors()
+        knows_reasons = bool(self._stewards) and all(steward.knows_reasons for steward in self._stewards)
         return [
-            job.status(self._executor_knows_reasons)
-            if job
-            else JobStatus(JobState.UNKNOWN, "Not a block of this workflow.")
+            job.status(knows_reasons) if job else JobStatus(JobState.UNKNOWN, "Not a block of this workflow.")
             for job in self._jobs(job_ids)
         ]
 
@@ -133,8 +131,9 @@ class EphemeralProvider(ExecutionProvider):
         """End blocks. An answer is True only when the cluster has stored that."""
         jobs = self._jobs(job_ids)
         self._workflow.cancel([job for job in jobs if job])
-        if self._steward:
-            self._steward.retry_cancelling([job for job in jobs if job and not (job.deleted or job.sparing)])
+        for job in jobs:
+            if self._stewards and job and not (job.deleted or job.sparing):
+                job.cancel_later()
         return [job is not None and (job.deleted or job.sparing) for job in jobs]
 
     def _jobs(self, job_ids: Sequence[object]) -> list[Job | None]:
@@ -183,23 +182,23 @@ class EphemeralProvider(ExecutionProvider):
 
     def attach(self, executor: BlockProviderExecutor, replace: Callable[[int], None] | None = None) -> None:
         """Start to act on an executor for what happens to its blocks."""
-        self._executor_knows_reasons = replace is not None
-        self._steward = Steward(executor, self.options, self._workflow.roster, self._workflow.outbox, replace)
+        steward = Steward(executor, self.options, self._workflow.roster, self._workflow.outbox, replace)
+        self._stewards = [*(each for each in self._stewards if not each.done.is_set()), steward]
 
     def detach(self, executor: BlockProviderExecutor) -> None:
         """End what is left of an executor's blocks, except those that are kept warm for the next."""
         jobs = self._jobs(list(executor.blocks_to_job_id.values()))
         self._workflow.end([job for job in jobs if job and not job.spared])
 
-    def _find_executor(self) -> None:
-        """Parsl does not tell a provider which executor it serves."""
-        executor = parsl_internals.find_executor(self)
-        if executor and not (self._steward and self._steward.executor is executor) and not self._closed:
-            self.attach(executor)
+    def _find_executors(self) -> None:
+        """Parsl does not tell a provider which executors it serves."""
+        for executor in parsl_internals.find_executors(self):
+            if not self._closed and not any(steward.executor is executor for steward in self._stewards):
+                self.attach(executor)
 
     def _end_run(self, cause: str) -> None:
-        if self._steward:
-            self._steward.end_run(cause)
+        for steward in self._stewards:
+            steward.end_run(cause)
 
 
 def _weakly(method: Callable[..., None]) -> Callable[..., None]:

@@ -49,6 +49,7 @@ class Steward:
         self.executor, self._options, self._roster, self._outbox = executor, options, roster, outbox
         self._link = InterchangeLink(executor) if isinstance(executor, HighThroughputExecutor) else None
         self._kernel = parsl_internals.loaded_kernel()
+        self.knows_reasons = replace is not None
         self._owed: deque[int] = deque()
         never_scales = self._kernel and self._kernel.config.strategy in (None, "none")
         self._replace = replace or (self._owed.append if never_scales else None)
@@ -57,6 +58,7 @@ class Steward:
         self._open: dict[str, Job] = {}
         """By Parsl's block id, the jobs that may still have nodes or tasks."""
         self._connected: set[str] = set()
+        self._workerless: set[str] = set()
         self._judged: set[str] = set()
         self._losses = Losses()
         self._deserted: set[str] = set()
@@ -66,18 +68,14 @@ class Steward:
         self._busy_at: float | None = None
         self._error_handler, executor.block_error_handler = executor.block_error_handler, self._handle_errors
         self.done = threading.Event()
+        if self._link and not executor.workers_per_node:
+            self.end_run(diagnosis.NO_WORKER_FITS)
         threading.Thread(target=self._run, name="parsl-ephemeral-steward", daemon=True).start()
 
     def end_run(self, cause: str) -> None:
         """Fail the tasks that wait, since no block will ever take them."""
         self._fatal = self._fatal or cause
         self._roster.changed.set()
-
-    def retry_cancelling(self, jobs: list[Job]) -> None:
-        """Parsl has already stopped sending tasks to these, and would now count on them for good."""
-        for job in jobs:
-            job.cancelling = True
-            job.end(Ending(DRAINING, "The block is to be deleted once the cluster is back."))
 
     def _handle_errors(self, executor: BlockProviderExecutor, statuses: dict[str, JobStatus]) -> None:
         """Called on the thread of Parsl's poller, the only one from which a stock executor may be scaled."""
@@ -189,7 +187,10 @@ class Steward:
         if self._open.keys() <= self._connected:
             return
         if self._link:
-            connected = self._link.connected_blocks()
+            connected = self._link.connected_blocks() - self._workerless
+            if connected - self._connected:
+                self._workerless |= self._link.workerless_blocks() - self._connected
+                connected -= self._workerless
         else:  # Other executors do not say. Take a block that ended well as proof.
             good = (CANCELLED, Reason.COMPLETED)
             connected = {key for key, job in self._open.items() if job.ending and job.ending.reason in good}
@@ -214,13 +215,17 @@ class Steward:
         if self._link is None or job.block is None or job.launched_at is None:
             return
         patience, ends_at = self._options.boot_timeout_seconds, job.block.status.walltime_ends_at
-        if block_id not in self._connected:
+        if block_id in self._workerless:
+            self._time_out(job, diagnosis.NO_WORKER_FITS)
+        elif block_id not in self._connected:
             if time.monotonic() - job.launched_at > patience and job.block.status.reason != Reason.READING_EXIT_CODE:
-                message = diagnosis.boot_timeout(job, patience)
-                if self._outbox.time_out(job, message):
-                    job.end(Ending(Reason.BOOT_TIMEOUT, message))
+                self._time_out(job, diagnosis.boot_timeout(job, patience))
         elif ends_at and (ends_at - datetime.now(UTC)).total_seconds() < self._options.drain:
             job.end(Ending(DRAINING, "The block's walltime is near. It ends when its running tasks have."))
+
+    def _time_out(self, job: Job, message: str) -> None:
+        if self._outbox.time_out(job, message):
+            job.end(Ending(Reason.BOOT_TIMEOUT, message))
 
     def _judge(self, ended: dict[str, Job]) -> None:
         fresh = sorted((key for key in ended if key not in self._judged), key=lambda key: ended[key].ended_at)

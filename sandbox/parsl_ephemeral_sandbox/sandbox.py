@@ -27,6 +27,7 @@ class Operator(Service):
         super().__init__(supervisor, "operator")
         # Like a pod, it keeps its name when it is restarted, and so need not wait for its own Lease to expire.
         self._exports = {**exports, "AWS_ACCESS_KEY_ID": "operator", "POD_NAME": "sandbox"}
+        self._exports["TMPDIR"] = str(supervisor.folder)  # A killed operator leaves its certificates there.
         self._args = args
 
     def start(self, *args: str, env: Mapping[str, str] | None = None) -> None:

@@ -118,6 +118,17 @@ def test_a_block_may_narrow_the_subnets(site):
     assert [each["SubnetId"] for each in overrides(site.launches()[0])] == [subnet]
 
 
+def test_a_block_that_is_deleted_without_cascading_still_ends(site):
+    site.running()
+    site.cloud.hold("TerminateInstances", "before")
+    site.sandbox.kubectl("delete", "eb", "b", "-n", site.namespace, "--cascade=orphan", "--wait=false")
+    eventually(lambda: "ownerReferences" not in site.all(SpotFleetRequest)[0]["metadata"])
+    eventually(lambda: "orphan" not in site.get()["metadata"]["finalizers"])
+    site.cloud.release("TerminateInstances")
+    site.wait_gone()
+    assert site.instances() == []
+
+
 def test_a_waiting_block_outlasts_the_replacement_of_its_class(site):
     name = site.fleet_class(limits={"instances": 1})
     site.running("first", fleetClassName=name)

@@ -76,7 +76,10 @@ def test_a_rotated_token_is_read_again_and_the_namespace_is_the_kubeconfigs(site
     (tmp_path / "config").write_text(json.dumps(config))
     site.sandbox.operator.stop()
 
-    with replica(site, tmp_path / "log", "rotating", KUBECONFIG=str(tmp_path / "config")):
+    (tmp_path / "tmp").mkdir()
+    env = {"KUBECONFIG": str(tmp_path / "config"), "TMPDIR": str(tmp_path / "tmp")}
+
+    with replica(site, tmp_path / "log", "rotating", **env) as operator:
         site.running("before")
         assert holder(site, site.namespace) == "rotating"
         old = (tmp_path / "token").read_text()
@@ -84,6 +87,8 @@ def test_a_rotated_token_is_read_again_and_the_namespace_is_the_kubeconfigs(site
         site.sandbox.kubectl("delete", "serviceaccount", "old", "-n", site.namespace)
         eventually(lambda: site.sandbox.kubectl("--token", old, "get", "ns", check=False).returncode)
         site.running("after")
+    assert operator.returncode == 0
+    assert list((tmp_path / "tmp").iterdir()) == [], "no certificate is left behind"
 
 
 def test_a_wrong_value_shows_on_the_class(site):

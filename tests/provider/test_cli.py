@@ -141,7 +141,7 @@ def test_doctor_checks_every_right_of_the_driver_role(site, roles):
 
 def test_mistakes_get_one_message(site, user, tmp_path):
     assert "No usable kubeconfig" in user.run("ls", code=1, KUBECONFIG=str(tmp_path / "none"))
-    assert "no such context" in user.run("--context", "nowhere", "ls", code=1)
+    assert "no context 'nowhere'" in user.run("--context", "nowhere", "ls", code=1)
     assert "driver role" in user.run("-n", "default", "cost", code=1)
     assert "no namespace 'nope'" in User(site.sandbox.kubeconfig).run("ls", "-n", "nope", code=1)
 

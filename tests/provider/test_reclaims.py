@@ -160,3 +160,15 @@ def test_nodes_that_are_always_lost_before_they_connect_end_the_run(site, load):
         job = eventually(lambda block_id=block_id: executor.blocks_to_job_id.get(block_id))
         site.cloud.kill(site.wait(job, phase="Running")["instanceIDs"][0])
     assert "3 blocks in a row" in str(future.exception(60))
+
+
+def test_two_executors_that_share_a_provider_are_both_looked_after(site, make_provider, tmp_path):
+    provider = make_provider(use_spot=True)
+    both = [
+        parsl.HighThroughputExecutor(label, provider, address="127.0.0.1", max_workers_per_node=1) for label in "ab"
+    ]
+    with parsl.load(parsl.Config(both, run_dir=str(tmp_path), strategy="none", strategy_period=0.2)):
+        for executor in both:
+            eventually(executor.connected_managers)
+            site.cloud.interrupt(site.launched(executor.blocks_to_job_id["0"])[0])
+        eventually(lambda: all(held(executor, "0") for executor in both))

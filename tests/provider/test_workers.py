@@ -11,6 +11,7 @@ import pytest
 import zmq.auth
 from parsl.launchers import SingleNodeLauncher, WrappedLauncher
 
+from parsl_ephemeral import ProviderConfigurationError
 from parsl_ephemeral_api import SpotFleetRequest
 from parsl_ephemeral_api.meta import SECRET_TYPE, core_path
 from tests.apps import app, whereabouts
@@ -189,3 +190,18 @@ def test_too_much_user_data_is_refused_with_the_size_and_the_limit(site, load):
     load(worker_init="#" * 17_000)
     assert re.search(r"user data is 2\d{4} bytes, and EC2's limit is 16384", failure())
     assert site.launches() == []
+
+
+def test_workers_that_fit_on_no_node_end_the_run_instead_of_hanging_it(site, load):
+    with pytest.raises(ProviderConfigurationError, match="lower the executor's cores_per_worker"):
+        load(executor={"cores_per_worker": 4})
+    load(stock=True, executor={"cores_per_worker": 4})
+    with pytest.raises(Exception, match="Not one worker fits"):
+        whereabouts().result(60)
+
+
+def test_nodes_with_too_little_free_memory_for_a_worker_end_the_run(site, load):
+    load(executor={"mem_per_worker": 8}, worker_init="export PARSL_MEMORY_GB=7.5", init_blocks=3, max_blocks=3)
+    with pytest.raises(Exception, match=r"3 blocks in a row.*Not one worker fits"):
+        whereabouts().result(60)
+    site.wait_no_instances()

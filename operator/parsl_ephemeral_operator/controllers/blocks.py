@@ -50,6 +50,8 @@ class BlockController:
             request = await self._requests.fetch(block.request_key)  # The cache may not have it yet.
         if block.deleting:
             await self._delete(block, request)
+            if request and not request.block_key:  # After --cascade=orphan, its end wakes no block.
+                return clock.now() + timedelta(seconds=1)
         elif request is None and not block.status.conditions:
             return await self._create_request(await self._blocks.add_finalizer(block))
         else:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from cachetools import TTLCache
 
-from parsl_ephemeral_api import Key, Node, NodeState, SpotFleetRequest
+from parsl_ephemeral_api import Key, Node, NodeState, Phase, SpotFleetRequest
 
 from .. import clock
 from ..aws.client import AwsError
@@ -18,6 +18,9 @@ from ..scheduling.errands import Errands
 from .context import Context
 
 REASON_PATIENCE = timedelta(seconds=20)
+# Writing a status costs in proportion to its nodes, so news that they have started is gathered for as long.
+GATHER_SECONDS_PER_NODE = 0.004
+STARTED = Sighting(NodeState.RUNNING)
 
 
 class Tracker:
@@ -26,6 +29,7 @@ class Tracker:
         # News can come before its instance is recorded, and most news is of other people's instances.
         self._news: TTLCache[str, Sighting] = TTLCache(200_000, 900, clock.monotonic)
         self.owners: dict[str, Key] = {}
+        self._started: dict[Key, list[str]] = {}
         tracked, tasks = self.owners.__contains__, context.tasks
         self._terminations = Errands("Terminating instances", self._terminate, TERMINATION_BATCH, tracked, tasks)
         self._inquiries = Errands("Describing instances", self._describe, MAX_FILTER_VALUES, tracked, tasks)
@@ -44,10 +48,26 @@ class Tracker:
                     self.owners[node.id] = new.key
 
     def report(self, instance_id: str, sighting: Sighting) -> None:
+        owner = self.owners.get(instance_id)
+        request = self._context.requests.get(owner) if owner else None
+        if request is None or sighting != STARTED or request.status.phase != Phase.RUNNING:
+            self._add(instance_id, sighting)
+        elif request.key in self._started:
+            self._started[request.key].append(instance_id)
+        else:
+            self._started[request.key] = [instance_id]
+            pause = GATHER_SECONDS_PER_NODE * len(request.status.nodes)
+            asyncio.get_running_loop().call_later(pause, self._add_started, request.key)
+
+    def _add_started(self, owner: Key) -> None:
+        for instance_id in self._started.pop(owner):
+            self._add(instance_id, STARTED)
+
+    def _add(self, instance_id: str, sighting: Sighting) -> None:
         before = self._news.get(instance_id)
         after = self._news[instance_id] = before.plus(sighting) if before else sighting
         if after != before and (owner := self.owners.get(instance_id)):
-            self._wake(owner, urgent=after != Sighting(NodeState.RUNNING))
+            self._wake(owner, urgent=after != STARTED)
 
     def news(self, nodes: list[Node]) -> dict[str, Sighting]:
         return {node.id: sighting for node in nodes if (sighting := self._news.get(node.id))}

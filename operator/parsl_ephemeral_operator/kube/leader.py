@@ -6,7 +6,6 @@ Lease still its own, since no one else can have acted.
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 
 from parsl_ephemeral_api.meta import LEADER_LEASE, REQUESTS_ANNOTATION, lease_path
@@ -30,6 +29,7 @@ class Leadership:
         self._renewed = asyncio.Event()
         self._renew_early = asyncio.Event()
         self._has_requests: bool | None = None
+        self.successor: str | None = None
 
     async def held(self) -> None:
         """Return once it is safe to act."""
@@ -62,7 +62,8 @@ class Leadership:
                 log.info("Standing by: %s", said := news)
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def keep(self, on_loss: Callable[[str], None]) -> None:
+    async def keep(self) -> None:
+        """Renew the Lease, until there is a successor."""
         failing = False
         while True:
             with suppress(TimeoutError):
@@ -74,7 +75,8 @@ class Leadership:
                     lease = await self._kube.find(self._path)
                     if lease and _holder(lease) != self._identity:
                         self._act_until = float("-inf")
-                        return on_loss(_holder(lease) or "another replica")
+                        self.successor = _holder(lease) or "another replica"
+                        return
                     await self._write(lease)
                 failing = False
             except (KubeError, TimeoutError) as error:

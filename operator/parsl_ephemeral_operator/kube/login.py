@@ -1,9 +1,9 @@
-"""The pod's credentials and namespace, or else the kubeconfig's."""
+"""The kubeconfig's credentials and namespace, or else the pod's."""
 
-import yaml
 from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
+from parsl_ephemeral_api.kubeconfig import Kubeconfig, KubeconfigError, in_pod, usual_files
 from parsl_ephemeral_api.meta import POD_NAMESPACE
 
 
@@ -11,16 +11,27 @@ class LoginError(Exception):
     pass
 
 
-async def log_in(configuration: Configuration) -> str:
-    """Put fresh credentials in the configuration, and return the operator's own namespace."""
-    try:
-        config.load_incluster_config(configuration)
-        return POD_NAMESPACE.read_text().strip()
-    except config.ConfigException:
-        pass
-    try:
-        await config.load_kube_config(client_configuration=configuration, persist_config=False)
-        _, current = config.list_kube_config_contexts()
-    except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
-        raise LoginError(f"Not in a pod, and no usable kubeconfig ({error}). Set KUBECONFIG.") from error
-    return str(current["context"].get("namespace") or "default")
+class Login:
+    def __init__(self, folder_for_keys: str) -> None:
+        self._folder, self._context = folder_for_keys, ""
+        self.configuration = Configuration()
+        self.configuration.connection_pool_maxsize = 200
+        # Only a kubeconfig names a proxy. aiohttp would use two threads a request to look for one elsewhere.
+        self.configuration.client_session_kwargs = {"trust_env": False}
+
+    async def renew(self) -> str:
+        """Put fresh credentials in the configuration, and return the operator's own namespace."""
+        try:
+            if in_pod():
+                config.load_incluster_config(self.configuration)
+                return POD_NAMESPACE.read_text().strip()
+            chosen = Kubeconfig(usual_files(), self._context)
+            await config.load_kube_config_from_dict(
+                chosen.as_dict(), client_configuration=self.configuration, temp_file_path=self._folder
+            )
+            if self.configuration.tls_server_name:
+                raise KubeconfigError("kopf cannot use its tls-server-name")
+        except (KubeconfigError, config.ConfigException, OSError, TypeError, ValueError) as error:
+            raise LoginError(f"No usable kubeconfig or service account ({error}). Set KUBECONFIG.") from error
+        self._context = chosen.name  # A later `kubectl config use-context` must not move the operator.
+        return chosen.namespace
