@@ -121,5 +121,5 @@ def _explain(error: Any) -> str:
     name = str(error["loc"][0])
     if error["type"] == "extra_forbidden":
         hint = suggestion(name, [*Options.model_fields, *SYNONYMS, *SINGULARS])
-        return f"There is no option {name!r}.{hint or ' The Parsl guide lists the options.'}"
+        return f"There is no option {name!r}.{hint or ' docs/reference.md lists the options.'}"
     return f"{SYNONYMS.get(name, name)}={error['input']!r:.80} is not valid: {error['msg']}."
