@@ -1,7 +1,7 @@
 """Acts on an executor for what happens to its blocks, which Parsl itself never does.
 
-It stops dispatch to blocks that are ending, releases the tasks of lost nodes, enforces the boot deadline,
-and ends a run that cannot work. It serves stock executors and EphemeralExecutor alike.
+It stops dispatch to blocks that are ending, releases the tasks of lost nodes, and ends a run that
+cannot work. It serves stock executors and EphemeralExecutor alike.
 """
 
 import logging
@@ -9,7 +9,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from parsl.executors import HighThroughputExecutor
 from parsl.executors.status_handling import BlockProviderExecutor
@@ -18,9 +17,10 @@ from parsl.jobs.states import JobStatus
 from parsl_ephemeral_api import CapacityType, Phase, Reason
 
 from . import diagnosis, parsl_internals
+from .attendance import Attendance
 from .errors import BlocksFailed
-from .jobs import CANCELLED, DRAINING, Ending, Job
-from .losses import Losses, unexplained
+from .jobs import DRAINING, Job
+from .losses import Losses
 from .options import Options
 from .outbox import Outbox
 from .parsl_internals import InterchangeLink
@@ -29,7 +29,7 @@ from .roster import Roster
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
-ROLL_CALL_SECONDS = 3
+DELETE_RETRY_SECONDS = 3
 OPERATOR_PATIENCE_SECONDS = 15
 # The interchange counts a task as finished a moment before the executor has its result.
 RESULT_PATIENCE_SECONDS = 0.5
@@ -57,12 +57,10 @@ class Steward:
         self._seen: set[str] = set()
         self._open: dict[str, Job] = {}
         """By Parsl's block id, the jobs that may still have nodes or tasks."""
-        self._connected: set[str] = set()
-        self._workerless: set[str] = set()
+        self._attendance = Attendance(self._link, options, outbox)
         self._judged: set[str] = set()
         self._losses = Losses()
-        self._deserted: set[str] = set()
-        self._roll_called_at = self._delete_again_at = 0.0
+        self._delete_again_at = 0.0
         self._announced: set[str] = set()
         self._fatal: str | None = None
         self._busy_at: float | None = None
@@ -103,11 +101,9 @@ class Steward:
                 self.done.set()
             return
         self._warn_once()
-        self._note_connections()
-        self._call_roll()
-        for block_id, job in self._open.items():
-            if job.ending is None:
-                self._enforce_deadlines(block_id, job)
+        if self._attendance.note_arrivals(self._open):
+            self._streak.note_success()
+        self._attendance.enforce(self._open)
         ended = {block_id: job for block_id, job in self._open.items() if job.ending}
         if self._link and ended:
             self._link.hold(set(ended))
@@ -183,50 +179,6 @@ class Steward:
                 "ask an admin whether parsl-ephemeral-operator is running.",
             )
 
-    def _note_connections(self) -> None:
-        if self._open.keys() <= self._connected:
-            return
-        if self._link:
-            connected = self._link.connected_blocks() - self._workerless
-            if connected - self._connected:
-                self._workerless |= self._link.workerless_blocks() - self._connected
-                connected -= self._workerless
-        else:  # Other executors do not say. Take a block that ended well as proof.
-            good = (CANCELLED, Reason.COMPLETED)
-            connected = {key for key, job in self._open.items() if job.ending and job.ending.reason in good}
-        if connected - self._connected:
-            self._connected |= connected
-            self._streak.note_success()
-
-    def _call_roll(self) -> None:
-        """Parsl would count a block whose workers have all gone as capacity, and leave tasks waiting for it."""
-        if self._link is None or time.monotonic() - self._roll_called_at < ROLL_CALL_SECONDS:
-            return
-        self._roll_called_at = time.monotonic()
-        working = {key: job for key, job in self._open.items() if key in self._connected and job.ending is None}
-        present = self._link.present_blocks() if working else set()
-        deserted = {key for key, job in working.items() if key not in present or not job.instance_ids}
-        for job in (working[key] for key in deserted & self._deserted):
-            # With its nodes gone, the block is left to say why. EC2 can take minutes over that.
-            job.end(Ending(DRAINING, "Its workers have stopped answering.") if job.instance_ids else unexplained(job))
-        self._deserted = deserted
-
-    def _enforce_deadlines(self, block_id: str, job: Job) -> None:
-        if self._link is None or job.block is None or job.launched_at is None:
-            return
-        patience, ends_at = self._options.boot_timeout_seconds, job.block.status.walltime_ends_at
-        if block_id in self._workerless:
-            self._time_out(job, diagnosis.NO_WORKER_FITS)
-        elif block_id not in self._connected:
-            if time.monotonic() - job.launched_at > patience and job.block.status.reason != Reason.READING_EXIT_CODE:
-                self._time_out(job, diagnosis.boot_timeout(job, patience))
-        elif ends_at and (ends_at - datetime.now(UTC)).total_seconds() < self._options.drain:
-            job.end(Ending(DRAINING, "The block's walltime is near. It ends when its running tasks have."))
-
-    def _time_out(self, job: Job, message: str) -> None:
-        if self._outbox.time_out(job, message):
-            job.end(Ending(Reason.BOOT_TIMEOUT, message))
-
     def _judge(self, ended: dict[str, Job]) -> None:
         fresh = sorted((key for key in ended if key not in self._judged), key=lambda key: ended[key].ended_at)
         at_work = any(
@@ -234,7 +186,7 @@ class Steward:
         )
         self._judged.update(fresh)
         for block_id in fresh:
-            if cause := self._streak.note_end(ended[block_id], block_id in self._connected, at_work):
+            if cause := self._streak.note_end(ended[block_id], block_id in self._attendance.connected, at_work):
                 self.end_run(cause)
                 return
         if self._replace and (wanted := sum(not ended[block_id].cancelling for block_id in fresh)):
@@ -249,4 +201,4 @@ class Steward:
         if draining and time.monotonic() >= self._delete_again_at:
             busy = link.busy_blocks()
             if not self._outbox.delete([job for block_id, job in draining.items() if block_id not in busy]):
-                self._delete_again_at = time.monotonic() + ROLL_CALL_SECONDS
+                self._delete_again_at = time.monotonic() + DELETE_RETRY_SECONDS

@@ -6,7 +6,7 @@ from parsl.jobs.states import JobState
 
 from parsl_ephemeral.cluster import Cluster
 from parsl_ephemeral.errors import ClusterError
-from tests.apps import Gated
+from tests.apps import Gated, whereabouts
 from tests.harness import Relay, eventually
 
 LEASE_SECONDS = 4
@@ -104,3 +104,28 @@ def test_the_operator_and_the_provider_replace_watches_that_stall(site, make_pro
         provider.shutdown()
         site.sandbox.operator.kill()
         site.operator_changed = False
+
+
+def test_a_scale_in_that_the_cluster_missed_is_made_up_for(site, load, monkeypatch):
+    executor = load(config={"strategy": "none"})
+    whereabouts().result(60)
+    job, call = executor.blocks_to_job_id["0"], Cluster.call
+
+    def no_deletions(self, method, *args, **query):
+        if method == "DELETE":
+            raise ClusterError("The connection was reset.")
+        return call(self, method, *args, **query)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Cluster, "call", no_deletions)
+        assert executor.provider.cancel([job]) == [False]
+    site.wait_gone(job)
+
+
+def test_a_driver_that_slept_through_its_lease_goes_on_with_new_blocks_and_keys(site, load):
+    executor = load(lease_seconds=2)
+    first = whereabouts().result(60)[1]
+    lease = executor.provider._workflow.lease
+    with lease._writing:
+        eventually(lambda: site.api.find(lease._path) is None)
+    assert whereabouts().result(60)[1] != first

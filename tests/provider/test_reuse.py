@@ -177,3 +177,17 @@ def test_an_image_goes_when_its_driver_has_crashed_and_an_orphaned_one_is_swept(
     eventually(lambda: [each["id"] for each in site.cloud.images()] == [theirs])
     site.wait_no_instances()
     ec2.deregister_image(ImageId=theirs)
+
+
+def test_a_builder_that_is_reclaimed_is_replaced(site, make_provider):
+    provider = make_provider(bake_ami=True, worker_init="sleep 600")
+    provider.submit("true")
+
+    def builders():
+        return [each["id"] for each in site.instances() if each["tags"]["ParslBlockId"].startswith("image-")]
+
+    (first,) = eventually(builders)
+    site.cloud.kill(first, "Server.SpotInstanceTermination")
+    eventually(lambda: len(site.all(SpotFleetRequest)) == 1)
+    provider.submit("true")
+    assert eventually(builders) != [first]

@@ -3,25 +3,20 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from cachetools import TTLCache
-
-from parsl_ephemeral_api import Attempt, FleetClass, Reason, RequestStatus, SpotFleetRequest
+from parsl_ephemeral_api import Attempt, Reason, RequestStatus, SpotFleetRequest
 
 from .. import clock
 from ..aws.client import AwsError
-from ..backends.base import Backend, Bucket
+from ..backends.base import Backend
 from ..kube.client import KubeError
-from ..policy import launching, lifecycle, reuse, sightings
-from ..policy.ledger import CLOSED, Ledger
+from ..policy import launching, reuse, sightings
 from ..policy.problems import Evidence, Kind, Outcome, Problem, Refusal
-from ..scheduling.gate import LaunchGate
+from .admission import Admission
 from .context import Context
 from .handovers import Handovers
 from .keys import KeyCourier
 from .planner import Planner
 
-# Helm replaces a class by deleting it first, and one `kubectl apply` may create a block before its class.
-CLASS_GRACE = timedelta(seconds=10)
 # By this age, EC2 lists whatever an attempt launched.
 SETTLED = timedelta(minutes=5)
 
@@ -39,47 +34,11 @@ class _Call:
 
 class Launcher:
     def __init__(self, context: Context, planner: Planner, keys: KeyCourier, handovers: Handovers) -> None:
-        self._context, self._backends, self._wake = context, context.backends, context.wake
+        self._context, self._backends = context, context.backends
         self._planner, self._keys, self._handovers = planner, keys, handovers
-        self._gates: dict[Bucket, LaunchGate] = {}
+        self.admission = Admission(context)
         self._calls: dict[str, _Call] = {}
-        self._missing_since: TTLCache[str, datetime] = TTLCache(1000, 2 * CLASS_GRACE.seconds, clock.monotonic)
-        self.ledger = Ledger(context.wake)
-        context.requests.subscribe(self._on_request)
-        context.classes.subscribe(self._on_class)
-
-    def _on_request(self, old: SpotFleetRequest | None, new: SpotFleetRequest | None) -> None:
-        if new and old is None:
-            self._account(new, clock.now())
-        elif old and new is None:
-            self._calls.pop(old.metadata.uid, None)
-            self._leave_lines(old, 0)
-
-    def _on_class(self, old: FleetClass | None, new: FleetClass | None) -> None:
-        if (fleet_class := new or old) and not (old and new and old.spec == new.spec):
-            name = fleet_class.metadata.name
-            self._missing_since.pop(name, None)
-            self.ledger.set_limits(name, new.spec.limits if new else CLOSED)
-            for request in self._context.requests:
-                if request.spec.fleet_class_name == name and not request.status.nodes:
-                    self._wake(request.key)
-
-    def _gate(self, backend: Backend) -> LaunchGate:
-        if (bucket := backend.bucket) not in self._gates:
-            self._gates[bucket] = LaunchGate(bucket.burst, bucket.per_second, self._wake)
-        return self._gates[bucket]
-
-    def _account(self, request: SpotFleetRequest, now: datetime) -> None:
-        if request.deleting or request.status.finished:
-            self._leave_lines(request, lifecycle.claim(request, now))
-        elif request.status.attempts or request.status.nodes:
-            self.ledger.hold(request.key, request.spec.fleet_class_name, lifecycle.claim(request, now))
-
-    def _leave_lines(self, request: SpotFleetRequest, claim: int) -> None:
-        self.ledger.hold(request.key, request.spec.fleet_class_name, claim)
-        if request.status.attempt is None or not claim:
-            for gate in self._gates.values():
-                gate.withdraw(request.key)
+        context.requests.when_gone(lambda request: self._calls.pop(request.metadata.uid, None))
 
     async def prepare(self, request: SpotFleetRequest, status: RequestStatus, now: datetime) -> datetime | None:
         """Put the next attempt in the status if one is due, or else what it waits for."""
@@ -87,7 +46,7 @@ class Launcher:
         if status.attempt or not launching.missing_nodes(spec, status, now) or (status.retry_at or now) > now:
             return None
         try:
-            if (fleet_class := await self._class_of(request, now)) is None:
+            if (fleet_class := await self.admission.class_of(request, now)) is None:
                 launching.wait(status, Reason.LAUNCHING, f"Waiting for a FleetClass {spec.fleet_class_name!r}.", now)
                 return now + timedelta(seconds=1)
             attempt = await self._planner.plan(request, status, fleet_class, now)
@@ -98,47 +57,17 @@ class Launcher:
         else:
             status.launch_key = reuse.launch_key(request, fleet_class)
             if self._handovers.take_over(request, status, now):
-                self._leave_lines(request, spec.nodes)
-            elif self._admit(request, status, fleet_class, now):
+                self.admission.leave_lines(request, spec.nodes)
+            elif self.admission.admit(request, status, fleet_class, now):
                 status.region, status.ecs = fleet_class.spec.region, fleet_class.ecs_for(spec)
                 status.interruption_queue_url = fleet_class.spec.interruption_queue_url
                 launching.begin(status, attempt)
                 self._calls[request.metadata.uid] = _Call(attempt.number, may_have_launched=False)
         return None
 
-    async def _class_of(self, request: SpotFleetRequest, now: datetime) -> FleetClass | None:
-        name, classes = request.spec.fleet_class_name, self._context.classes
-        fleet_class = classes.get(("", name)) or await classes.fetch(("", name))
-        if fleet_class is None and now - self._missing_since.setdefault(name, now) > CLASS_GRACE:
-            known = ", ".join(sorted(each.metadata.name for each in classes)) or "none"
-            message = f"There is no FleetClass {name!r}. Name one that exists ({known}), or ask an admin for it."
-            raise Refusal(Reason.INVALID_CONFIGURATION, message)
-        return fleet_class
-
-    def _admit(self, request: SpotFleetRequest, status: RequestStatus, fleet_class: FleetClass, now: datetime) -> bool:
-        name, limits, nodes = fleet_class.metadata.name, fleet_class.spec.limits, request.spec.nodes
-        if not status.attempts and not self.ledger.reserve(request.key, name, nodes):
-            fix = "It starts when other blocks end, or when an admin raises spec.limits."
-            if nodes > limits.largest_block:
-                fix = "Ask for fewer nodes, or ask an admin to raise spec.limits."
-                status.launch_started_at = status.launch_started_at or now  # No wait will make it fit.
-            share = f", or {limits.largest_block} for a namespace" if limits.largest_block < limits.instances else ""
-            limit = f"{limits.instances}{share}"
-            message = f"FleetClass {name!r} has no room for {nodes} more node(s) in its limit of {limit}. {fix}"
-            launching.wait(status, Reason.CLASS_LIMIT_REACHED, message, now)
-            return False
-        backend = self._backends.at(fleet_class.spec.region, fleet_class.ecs_for(request.spec))
-        if self._gate(backend).admit(request.key):
-            return True
-        if not status.setbacks:
-            rate = f"{backend.bucket.name} takes {backend.bucket.per_second:g} launches a second"
-            message = f"Waiting its turn: {rate}. Blocks of more nodes ramp faster."
-            launching.wait(status, Reason.THROTTLED, message, now)
-        return False
-
     def carry_out(self, request: SpotFleetRequest, now: datetime) -> None:
         """Send the attempt that the saved status holds, unless it is under way."""
-        self._account(request, now)
+        self.admission.account(request, now)
         uid, attempt = request.metadata.uid, request.status.attempt
         if attempt is None:
             self._calls.pop(uid, None)
@@ -151,7 +80,7 @@ class Launcher:
         if call.running or call.outcome or (request.status.retry_at or now) > now:
             return
         backend = self._backends.of(request.status)
-        if not call.may_have_launched or self._gate(backend).admit(request.key):
+        if not call.may_have_launched or self.admission.gate(backend).admit(request.key):
             call.running = True
             self._context.tasks.spawn("launch", self._run(backend, request, attempt, call))
 
@@ -165,12 +94,12 @@ class Launcher:
             outcome = await self._send(backend, request, attempt)
         for problem in outcome.problems:
             if problem.kind == Kind.THROTTLE:
-                self._gate(backend).drain()
+                self.admission.gate(backend).drain()
             elif problem.kind == Kind.CAPACITY and (pool := problem.pool):
                 place = pool.subnet_id if problem.code == "InsufficientFreeAddressesInSubnet" else pool.zone
                 self._planner.avoid(attempt.capacity_type, pool.instance_type, place)
         call.outcome, call.running = outcome, False
-        self._wake(request.key)
+        self._context.wake(request.key)
 
     async def _send(self, backend: Backend, request: SpotFleetRequest, attempt: Attempt) -> Outcome:
         try:

@@ -17,7 +17,7 @@ class Manager:
         self.context = context
         self._requests = requests = RequestController(context)
         self._listeners = Listeners(context, NewsDesk(context, requests.tracker).handle)
-        self._classes = ClassController(context, self._listeners, requests.launcher.ledger)
+        self._classes = ClassController(context, self._listeners, requests.launcher.admission.ledger)
         self._orphans = OrphanSweeper(context, requests.keys)
         self._reconcilers = {
             self._classes.queue: self._classes.reconcile,
