@@ -87,10 +87,17 @@ def test_a_mistake_gets_one_message(cleanup, mistake):
     assert result.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize(("command", "absent"), [("cleanup", "botocore"), ("operator", "kopf")])
-def test_without_the_extra_a_command_says_how_to_get_it(command, absent):
+@pytest.mark.parametrize(
+    ("command", "argument", "absent"), [("cleanup", "--region=us east", "botocore"), ("operator", "run", "kopf")]
+)
+def test_without_the_extra_a_command_says_how_to_get_it(command, argument, absent):
     start = f"from parsl_ephemeral_operator import commands; commands.{command}()"
     program = f"import sys; sys.modules[{absent!r}] = None; {start}"
-    result = subprocess.run([sys.executable, "-c", program, "run"], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True)
     assert result.stderr.endswith("pip install '.[operator]'\n")
     assert result.stderr.count("\n") == 1
+
+
+def test_help_loads_neither_boto3_nor_the_models():
+    program = "import sys, parsl_ephemeral_operator.cleanup; print({'botocore', 'pydantic'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

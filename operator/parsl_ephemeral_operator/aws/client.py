@@ -67,6 +67,15 @@ class Aws:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._threads[launch], self._send, region, action, launch, params)
 
+    async def try_call(self, region: str, action: str, /, *harmless: str, **params: Any) -> Reply | None:
+        """The reply, or None for one of these error codes."""
+        try:
+            return await self.call(region, action, **params)
+        except AwsError as error:
+            if error.code not in harmless:
+                raise
+            return None
+
     async def collect(self, region: str, action: str, field: str, /, **params: Any) -> list[Any]:
         """One list from every page of a reply. A page that fails, fails the whole."""
         token_name = "nextToken" if field[0].islower() else "NextToken"
@@ -145,8 +154,16 @@ def _count(event_name: str, parsed_response: Reply | None, exception: Exception 
             metrics.AWS_THROTTLES.labels(action).inc()
 
 
+def batches(ids: list[str], size: int) -> list[list[str]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
 def tag_list(tags: dict[str, str]) -> list[dict[str, str]]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def tag_specifications(tags: dict[str, str], *kinds: str) -> list[Reply]:
+    return [{"ResourceType": kind, "Tags": tag_list(tags)} for kind in kinds]
 
 
 def tag_dict(described: Reply, field: str = "Tags") -> dict[str, str]:

@@ -1,48 +1,39 @@
 """ECS task definitions."""
 
 import re
+from functools import partial
 
 from ..policy import tags
-from .client import Aws, AwsError, Reply
+from .client import Aws, Reply
+from .item import Item
 from .shared import SharedByContent
 from .tasks import ecs_tag_dict, ecs_tags
 
-
-async def tagged_definitions(aws: Aws, region: str) -> list[tuple[Reply, dict[str, str]]]:
-    """The active definitions that are named like ours, with their tags."""
-    arns = await aws.collect(region, "ecs.list_task_definitions", "taskDefinitionArns", status="ACTIVE")
-    replies = [
-        await aws.call(region, "ecs.describe_task_definition", taskDefinition=arn, include=["TAGS"])
-        for arn in arns
-        if re.search(r"/parsl-.+-[0-9a-f]{16}:\d+$", arn)
-    ]
-    return [(reply["taskDefinition"], ecs_tag_dict(reply)) for reply in replies]
-
-
-def removal(arn: str) -> tuple[tuple[str, Reply], ...]:
-    return (
-        ("ecs.deregister_task_definition", {"taskDefinition": arn}),
-        ("ecs.delete_task_definitions", {"taskDefinitions": [arn]}),
-    )
+# That is how ECS says that there is no such active definition.
+_MISSING = "ClientException"
 
 
 class TaskDefinitions(SharedByContent):
     async def _create(self, name: str, content: Reply) -> None:
-        try:
-            await self._aws.call(self._region, "ecs.describe_task_definition", taskDefinition=name)
-        except AwsError as error:
-            if error.code != "ClientException":  # That is how ECS says that there is no active one.
-                raise
+        if not await self._aws.try_call(self._region, "ecs.describe_task_definition", _MISSING, taskDefinition=name):
             ours = ecs_tags(tags.ours(self._installation))
             await self._aws.call(self._region, "ecs.register_task_definition", family=name, tags=ours, **content)
 
-    async def _list(self) -> list[tuple[str, str]]:
-        return [
-            (definition["family"], definition["taskDefinitionArn"])
-            for definition, tagged in await tagged_definitions(self._aws, self._region)
-            if tagged.get(tags.INSTALLATION) == self._installation
-        ]
+    async def _items(self) -> list[Item]:
+        return await definition_items(self._aws, self._region)
 
-    async def _delete(self, identifier: str) -> None:
-        for action, params in removal(identifier):
-            await self._aws.call(self._region, action, **params)
+
+async def definition_items(aws: Aws, region: str) -> list[Item]:
+    """The active definitions that are named like ours."""
+    items = []
+    for arn in await aws.collect(region, "ecs.list_task_definitions", "taskDefinitionArns", status="ACTIVE"):
+        if family := re.search(r"/(parsl-.+-[0-9a-f]{16}):\d+$", arn):
+            reply = await aws.call(region, "ecs.describe_task_definition", taskDefinition=arn, include=["TAGS"])
+            created, delete = reply["taskDefinition"].get("registeredAt"), partial(_delete, aws, region, arn)
+            items.append(Item("task definition", family[1], ecs_tag_dict(reply), created, delete))
+    return items
+
+
+async def _delete(aws: Aws, region: str, arn: str) -> None:
+    await aws.call(region, "ecs.deregister_task_definition", taskDefinition=arn)
+    await aws.call(region, "ecs.delete_task_definitions", taskDefinitions=[arn])

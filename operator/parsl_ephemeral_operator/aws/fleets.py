@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from functools import partial
 from typing import Any
 
 from parsl_ephemeral_api import AllocationStrategy, Attempt, CapacityType, Node, Pool, SpotFleetRequest
@@ -10,7 +11,7 @@ from .. import clock
 from ..policy import tags
 from ..policy.problems import TEMPLATE_MISSING, Evidence, Outcome, Problem
 from .catalog import Catalog
-from .client import Aws, AwsError, Reply, tag_list
+from .client import Aws, AwsError, Reply, tag_specifications
 from .templates import Templates, template_data
 
 
@@ -31,6 +32,7 @@ class Fleets:
             market = {"SpotOptions": {"AllocationStrategy": strategy.value}}
         else:
             market = {"OnDemandOptions": {"AllocationStrategy": "prioritized" if prioritized else "lowest-price"}}
+        tags_for = partial(tags.of_request, request, self._installation)
         return {
             "Type": "instant",
             "ClientToken": f"{request.metadata.uid}-{attempt.number}",
@@ -50,10 +52,8 @@ class Fleets:
                 }
                 for image, template in zip(images, templates, strict=True)
             ],
-            "TagSpecifications": [
-                {"ResourceType": kind, "Tags": tag_list(tags.of_request(request, self._installation, role))}
-                for kind, role in (("fleet", "fleet"), ("instance", "node"), ("volume", "node"))
-            ],
+            "TagSpecifications": tag_specifications(tags_for("fleet"), "fleet")
+            + tag_specifications(tags_for("node"), "instance", "volume"),
         }
 
     async def _template(self, attempt: Attempt, image_id: str, disk_gib: int | None) -> str:
@@ -76,14 +76,9 @@ class Fleets:
 
 async def rehearse(aws: Aws, region: str, installation: str, **launch: Any) -> None:
     """Raise what a launch would. A fleet launches with the caller's own right to RunInstances."""
-    ours = [{"ResourceType": kind, "Tags": tag_list(tags.ours(installation))} for kind in ("instance", "volume")]
-    try:
-        await aws.call(
-            region, "ec2.run_instances", DryRun=True, MinCount=1, MaxCount=1, TagSpecifications=ours, **launch
-        )
-    except AwsError as error:
-        if error.code != "DryRunOperation":
-            raise
+    launch |= {"MinCount": 1, "MaxCount": 1}
+    ours = tag_specifications(tags.ours(installation), "instance", "volume")
+    await aws.try_call(region, "ec2.run_instances", "DryRunOperation", DryRun=True, TagSpecifications=ours, **launch)
 
 
 def _override(pool: Pool, ranks: list[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from parsl_ephemeral_api import CapacityType, Node, NodeState
 
 from ..policy import tags
 from ..policy.sightings import EC2_STATES
-from .client import Aws, AwsError, Reply, filters, tag_dict, tag_list
+from .client import Aws, AwsError, Reply, batches, filters, tag_dict, tag_list
 
 MAX_FILTER_VALUES = 200
 # EC2 takes 1,000, but then refills only 20 a second, and throttles a call whole.
@@ -59,8 +59,9 @@ class Instances:
         return [each.node for each in await self.matching({f"tag:{tags.REQUEST}": [uid]})]
 
     async def describe(self, ids: list[str]) -> list[Instance]:
-        batches = (ids[start : start + MAX_FILTER_VALUES] for start in range(0, len(ids), MAX_FILTER_VALUES))
-        return [each for batch in batches for each in await self.matching({"instance-id": batch})]
+        return [
+            each for batch in batches(ids, MAX_FILTER_VALUES) for each in await self.matching({"instance-id": batch})
+        ]
 
     async def terminate(self, ids: list[str]) -> dict[str, AwsError | None]:
         if not ids:

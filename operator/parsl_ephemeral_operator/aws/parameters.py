@@ -1,7 +1,10 @@
 """The SecureString parameters through which a Secret reaches its nodes."""
 
-from ..policy import tags
-from .client import Aws, AwsError, Reply, tag_list
+from functools import partial
+
+from ..policy import boot, tags
+from .client import Aws, Reply, tag_dict, tag_list
+from .item import Item
 
 MAX_BYTES = 4096
 
@@ -13,24 +16,30 @@ class Parameters:
     async def put(self, region: str, name: str, value: str, workflow: str) -> None:
         parameter: Reply = {"Name": name, "Value": value, "Type": "SecureString"}
         owner = tag_list(tags.ours(self._installation) | {tags.WORKFLOW: tags.plain(workflow)})
-        try:
-            await self._aws.call(region, "ssm.put_parameter", Tags=owner, **parameter)
-        except AwsError as error:
-            if error.code != "ParameterAlreadyExists":
-                raise
+        if not await self._aws.try_call(region, "ssm.put_parameter", "ParameterAlreadyExists", Tags=owner, **parameter):
             # SSM takes tags only on creation, and never together with Overwrite.
             await self._aws.call(region, "ssm.put_parameter", Overwrite=True, **parameter)
 
     async def delete(self, region: str, name: str) -> None:
-        try:
-            await self._aws.call(region, "ssm.delete_parameter", Name=name)
-        except AwsError as error:
-            if error.code != "ParameterNotFound":
-                raise
+        await _delete(self._aws, region, name)
 
     async def names(self, region: str) -> list[str]:
-        ours = [{"Key": f"tag:{tags.INSTALLATION}", "Values": [self._installation]}]
-        listed = await self._aws.collect(
-            region, "ssm.describe_parameters", "Parameters", ParameterFilters=ours, MaxResults=50
-        )
+        listed = await _matching(self._aws, region, Key=f"tag:{tags.INSTALLATION}", Values=[self._installation])
         return [each["Name"] for each in listed]
+
+
+async def parameter_items(aws: Aws, region: str) -> list[Item]:
+    items = []
+    for each in await _matching(aws, region, Key="Name", Option="BeginsWith", Values=[boot.PARAMETER_ROOT]):
+        name, delete = each["Name"], partial(_delete, aws, region, each["Name"])
+        reply = await aws.call(region, "ssm.list_tags_for_resource", ResourceType="Parameter", ResourceId=name)
+        items.append(Item("parameter", name, tag_dict(reply, "TagList"), each["LastModifiedDate"], delete))
+    return items
+
+
+async def _matching(aws: Aws, region: str, **wanted: object) -> list[Reply]:
+    return await aws.collect(region, "ssm.describe_parameters", "Parameters", ParameterFilters=[wanted], MaxResults=50)
+
+
+async def _delete(aws: Aws, region: str, name: str) -> None:
+    await aws.try_call(region, "ssm.delete_parameter", "ParameterNotFound", Name=name)

@@ -1,20 +1,23 @@
 """The SQS queue of EC2's events, and the EventBridge rules that fill it."""
 
 import json
+from datetime import UTC, datetime
+from functools import partial
 
 from ..policy import tags
 from ..policy.notices import PATTERNS
-from .client import Aws, AwsError, Reply, tag_list
+from .client import Aws, Reply, tag_dict, tag_list
+from .item import Item
 
 # After this long, a message that was not acknowledged, because of a crash say, comes again.
 VISIBILITY_SECONDS = 10
 # EC2 shows why an instance ended for about as long, so an older message adds nothing.
 RETENTION_SECONDS = 3600
 BATCH = 10
-
-
-def queue_name(installation: str) -> str:
-    return f"parsl-ephemeral-{installation}"
+_PREFIX = "parsl-ephemeral-"
+_TARGET = "queue"
+# SQS has two names for each error: that of its older protocol, and that of its JSON one.
+_EXISTS = "QueueAlreadyExists", "QueueNameExists"
 
 
 class Queues:
@@ -23,13 +26,10 @@ class Queues:
 
     async def set_up(self, region: str, lane: str) -> str:
         """Make or repair one of this installation's queues and its rules, and return its URL."""
-        name, ours = queue_name(self._installation), tags.ours(self._installation)
-        try:
-            queue = await self._aws.call(region, "sqs.create_queue", QueueName=name + lane, tags=ours)
-        except AwsError as error:
-            if error.code not in ("QueueAlreadyExists", "QueueNameExists"):
-                raise
-            queue = await self._aws.call(region, "sqs.create_queue", QueueName=name + lane)  # Its tags were changed.
+        name, ours = _PREFIX + self._installation, tags.ours(self._installation)
+        queue = await self._aws.try_call(region, "sqs.create_queue", *_EXISTS, QueueName=name + lane, tags=ours)
+        if queue is None:  # Its tags were changed.
+            queue = await self._aws.call(region, "sqs.create_queue", QueueName=name + lane)
         url: str = queue["QueueUrl"]
         arn = await self.check(region, url)
         rules = {
@@ -50,7 +50,7 @@ class Queues:
         }
         await self._aws.call(region, "sqs.set_queue_attributes", QueueUrl=url, Attributes=attributes)
         for rule in rules:
-            await self._aws.call(region, "events.put_targets", Rule=rule, Targets=[{"Id": "queue", "Arn": arn}])
+            await self._aws.call(region, "events.put_targets", Rule=rule, Targets=[{"Id": _TARGET, "Arn": arn}])
         return url
 
     async def check(self, region: str, url: str) -> str:
@@ -73,6 +73,30 @@ class Queues:
     async def acknowledge(self, region: str, url: str, receipts: list[str]) -> None:
         entries = [{"Id": str(index), "ReceiptHandle": receipt} for index, receipt in enumerate(receipts)]
         await self._aws.call(region, "sqs.delete_message_batch", QueueUrl=url, Entries=entries)
+
+
+async def queue_items(aws: Aws, region: str) -> list[Item]:
+    items = []
+    for url in await aws.collect(region, "sqs.list_queues", "QueueUrls", QueueNamePrefix=_PREFIX, MaxResults=1000):
+        call = partial(aws.call, region, QueueUrl=url)
+        tagged = await call("sqs.list_queue_tags")
+        reply = await call("sqs.get_queue_attributes", AttributeNames=["CreatedTimestamp"])
+        created = datetime.fromtimestamp(float(reply["Attributes"]["CreatedTimestamp"]), UTC)
+        delete = partial(call, "sqs.delete_queue")
+        items.append(Item("queue", url.rpartition("/")[2], tagged.get("Tags", {}), created, delete))
+    return items
+
+
+async def rule_items(aws: Aws, region: str) -> list[Item]:
+    async def delete(name: str) -> None:
+        await aws.call(region, "events.remove_targets", Rule=name, Ids=[_TARGET])
+        await aws.call(region, "events.delete_rule", Name=name)
+
+    items = []
+    for rule in await aws.collect(region, "events.list_rules", "Rules", NamePrefix=_PREFIX):
+        reply = await aws.call(region, "events.list_tags_for_resource", ResourceARN=rule["Arn"])
+        items.append(Item("rule", rule["Name"], tag_dict(reply), None, partial(delete, rule["Name"])))
+    return items
 
 
 def _policy(queue_arn: str, rule_arns: list[str]) -> str:

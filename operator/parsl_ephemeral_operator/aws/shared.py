@@ -9,6 +9,7 @@ from async_lru import alru_cache
 from .. import clock
 from ..policy.digest import digest
 from .client import Aws, AwsError, Reply
+from .item import Item
 
 
 class SharedByContent(ABC):
@@ -22,11 +23,8 @@ class SharedByContent(ABC):
         """Unless it exists."""
 
     @abstractmethod
-    async def _list(self) -> list[tuple[str, str]]:
-        """The name and the id of each that carries this installation's tag."""
-
-    @abstractmethod
-    async def _delete(self, identifier: str) -> None: ...
+    async def _items(self) -> list[Item]:
+        """Those of every installation."""
 
     async def ensure(self, content: Reply) -> str:
         name = f"parsl-{self._installation}-{digest(content)}"
@@ -44,12 +42,13 @@ class SharedByContent(ABC):
     async def delete_unused(self, idle_seconds: float) -> int:
         """Nodes do not need what launched them, so only recent use keeps one."""
         deleted = 0
-        for name, identifier in await self._list():
-            used = self._last_used.get(name)
-            if used is None or clock.monotonic() - used > idle_seconds:
-                self._last_used.pop(name, None)
+        for item in await self._items():
+            used = self._last_used.get(item.id)
+            idle = used is None or clock.monotonic() - used > idle_seconds
+            if idle and item.installation == self._installation and item.delete:
+                self._last_used.pop(item.id, None)
                 with suppress(AwsError):  # The next sweep tries again.
-                    await self._delete(identifier)
+                    await item.delete()
                     deleted += 1
                 self.forget()
         return deleted

@@ -8,7 +8,7 @@ from parsl_ephemeral_api.container import fargate_type
 
 from .. import clock
 from ..policy import sightings, tags
-from .client import Aws, AwsError, Reply
+from .client import Aws, AwsError, Reply, batches
 from .instances import UNKNOWN_NODE, Instance
 
 MAX_DESCRIBED = 100
@@ -54,14 +54,12 @@ class Tasks:
         return await self._aws.call(self.region, f"ecs.{action}", cluster=self._cluster, **params)
 
     async def describe(self, ids: list[str]) -> list[Instance]:
-        replies = [
-            await self._call("describe_tasks", tasks=ids[start : start + MAX_DESCRIBED], include=["TAGS"])
-            for start in range(0, len(ids), MAX_DESCRIBED)
+        return [
+            Instance(task_node(task), ecs_tag_dict(task))
+            for batch in batches(ids, MAX_DESCRIBED)
+            for task in (await self._call("describe_tasks", tasks=batch, include=["TAGS"]))["tasks"]
+            if task.get("startedBy", "").startswith(started_by(""))
         ]
-        ours = (
-            task for reply in replies for task in reply["tasks"] if task.get("startedBy", "").startswith(started_by(""))
-        )
-        return [Instance(task_node(task), ecs_tag_dict(task)) for task in ours]
 
     async def listed(self, **narrowing: str) -> list[Instance]:
         """Those that have not been told to stop."""
@@ -74,6 +72,10 @@ class Tasks:
     async def of_request(self, uid: str) -> list[Node]:
         return [each.node for each in await self.listed(startedBy=started_by(uid))]
 
+    async def stop(self, task_id: str) -> Node:
+        reply = await self._call("stop_task", task=task_id, reason="parsl-ephemeral ended its block")
+        return task_node(reply["task"])
+
     async def terminate(self, ids: list[str]) -> dict[str, AwsError | None]:
         """A task takes a moment to stop, and is left out of the answer until a later call finds it stopped."""
         answers: dict[str, AwsError | None] = {}
@@ -82,15 +84,13 @@ class Tasks:
         async def stop(task_id: str) -> None:
             try:
                 async with turns:
-                    reply = await self._call("stop_task", task=task_id, reason="parsl-ephemeral ended its block")
+                    if not (await self.stop(task_id)).alive:
+                        answers[task_id] = None
             except AwsError as error:
                 if error.code == "ClusterNotFoundException" or "not found" in error.message:
                     error.code = UNKNOWN_NODE
                 if not error.transient:
                     answers[task_id] = error
-            else:
-                if not task_node(reply["task"]).alive:
-                    answers[task_id] = None
 
         await asyncio.gather(*map(stop, ids))
         return answers

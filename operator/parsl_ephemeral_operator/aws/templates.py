@@ -1,10 +1,12 @@
 """Launch templates."""
 
+from functools import partial
 from typing import Any
 
 from ..policy import tags
 from ..policy.placement import Image
-from .client import AwsError, Reply, filters, tag_list
+from .client import Aws, Reply, filters, tag_dict, tag_specifications
+from .item import Item
 from .shared import SharedByContent
 
 
@@ -25,23 +27,23 @@ def template_data(
 
 class Templates(SharedByContent):
     async def _create(self, name: str, content: Reply) -> None:
-        ours = {"ResourceType": "launch-template", "Tags": tag_list(tags.ours(self._installation))}
-        try:
-            await self._aws.call(
-                self._region,
-                "ec2.create_launch_template",
-                LaunchTemplateName=name,
-                LaunchTemplateData=content,
-                TagSpecifications=[ours],
-            )
-        except AwsError as error:
-            if error.code != "InvalidLaunchTemplateName.AlreadyExistsException":
-                raise
+        await self._aws.try_call(
+            self._region,
+            "ec2.create_launch_template",
+            "InvalidLaunchTemplateName.AlreadyExistsException",
+            LaunchTemplateName=name,
+            LaunchTemplateData=content,
+            TagSpecifications=tag_specifications(tags.ours(self._installation), "launch-template"),
+        )
 
-    async def _list(self) -> list[tuple[str, str]]:
-        ours = filters({f"tag:{tags.INSTALLATION}": [self._installation]})
-        listed = await self._aws.collect(self._region, "ec2.describe_launch_templates", "LaunchTemplates", Filters=ours)
-        return [(each["LaunchTemplateName"], each["LaunchTemplateName"]) for each in listed]
+    async def _items(self) -> list[Item]:
+        return await template_items(self._aws, self._region)
 
-    async def _delete(self, identifier: str) -> None:
-        await self._aws.call(self._region, "ec2.delete_launch_template", LaunchTemplateName=identifier)
+
+async def template_items(aws: Aws, region: str) -> list[Item]:
+    items, tagged = [], filters({"tag-key": [tags.INSTALLATION]})
+    for each in await aws.collect(region, "ec2.describe_launch_templates", "LaunchTemplates", Filters=tagged):
+        name = each["LaunchTemplateName"]
+        delete = partial(aws.call, region, "ec2.delete_launch_template", LaunchTemplateName=name)
+        items.append(Item("launch template", name, tag_dict(each), each["CreateTime"], delete))
+    return items

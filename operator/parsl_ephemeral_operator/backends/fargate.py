@@ -134,15 +134,13 @@ class FargateBackend(Tasks):
         stream: Reply = {
             "logGroupName": self._settings.log_group,
             "logStreamName": f"{LOG_PREFIX}/{CONTAINER}/{node.id}",
+            "limit": LOG_LINES,
         }
         lines: list[str] = []
         # Pages run backwards from the end, and any of them may be empty.
         for _ in range(MAX_LOG_PAGES):
-            try:
-                page = await self._aws.call(self.region, "logs.get_log_events", limit=LOG_LINES, **stream)
-            except AwsError as error:
-                if error.code != "ResourceNotFoundException":
-                    raise
+            page = await self._aws.try_call(self.region, "logs.get_log_events", "ResourceNotFoundException", **stream)
+            if page is None:
                 break
             lines[:0] = (f"{event['message']}\n" for event in page["events"])
             if len(lines) >= LOG_LINES or page.get("nextBackwardToken") == stream.get("nextToken"):
