@@ -95,9 +95,10 @@ class Cloud:
         code: str,
         times: int | None = 1,
         where: Literal["exception", "errors", "after"] = "exception",
+        message: str | None = None,
     ) -> None:
-        """Fail the next calls: outright, in a launch's Errors[] or failures[], or after they take effect."""
-        self._send("fail", fault={"action": action, "code": code, "times": times, "where": where})
+        """Fail the next calls: outright, in the reply's list of failures, or after they take effect."""
+        self._send("fail", fault={"action": action, "code": code, "times": times, "where": where, "message": message})
 
     def hold(self, action: str, when: Literal["before", "after"] = "before") -> None:
         """Park calls until `release`: before they take effect, or between that and the reply."""

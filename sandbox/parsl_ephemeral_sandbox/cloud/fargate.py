@@ -81,7 +81,7 @@ class Fargate:
         if settings.run_user_data:
             vcpus = math.ceil(int(task.setting("cpu")) / 1024)
             task.machine = machine = self._host.start_container(
-                task.id, task.definition.region, vcpus, command, variables, settings.bare_image
+                task.id, task.definition.region, vcpus, command, variables, settings
             )
             machine.exit_codes[MAIN].add_done_callback(lambda _: machine.cut_power())
             machine.off.add_done_callback(lambda _: self._finish(task, machine.exit_codes[MAIN].result()))
@@ -155,6 +155,9 @@ def _secrets(task: Task) -> dict[str, str]:
 def _check_image_and_logs(task: Task) -> None:
     if "missing" in (image := task.container["image"]):
         message = f"pull image manifest has been retried 1 time(s): failed to resolve ref {image}: not found"
+        raise AwsError("CannotPullContainerError", message)
+    if "rate-limited" in image:
+        message = f"failed to resolve ref {image}: unexpected status code: 429 Too Many Requests"
         raise AwsError("CannotPullContainerError", message)
     if options := task.log_options:
         logs, group = backend("logs", task.definition.region), options["awslogs-group"]

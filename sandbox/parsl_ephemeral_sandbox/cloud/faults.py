@@ -12,17 +12,20 @@ Lifecycle = Literal["spot", "on-demand"]
 When = Literal["before", "after"]
 Where = Literal["exception", "errors", "after"]
 
+LIST_ERRORS = ("CreateFleet", "RunTask", "PutTargets", "DeleteTaskDefinitions")
+
 
 class Fault(BaseModel):
     action: str
     code: str
     times: PositiveInt | None
     where: Where
+    message: str | None = None
 
     @model_validator(mode="after")
-    def _only_launches_list_errors(self) -> Self:
-        if self.where == "errors" and self.action not in ("CreateFleet", "RunTask"):
-            raise ValueError("only CreateFleet has an Errors[] to fail in, and RunTask a failures[]")
+    def _only_some_actions_list_errors(self) -> Self:
+        if self.where == "errors" and self.action not in LIST_ERRORS:
+            raise ValueError(f"only {', '.join(LIST_ERRORS)} list errors in a successful reply")
         return self
 
 
@@ -56,7 +59,9 @@ class Faults:
                     del self.pending[index]
                 elif fault.times:
                     fault.times -= 1
-                return AwsError(fault.code, f"The sandbox was told to fail {action} with {fault.code}.")
+                return AwsError(
+                    fault.code, fault.message or f"The sandbox was told to fail {action} with {fault.code}."
+                )
         return None
 
     def hold(self, action: str, when: When) -> None:

@@ -13,6 +13,8 @@ import venv
 from collections import defaultdict
 from pathlib import Path
 
+from .settings import Settings
+
 GUEST = Path(__file__).parent / "guest"
 CONSOLE_BYTES = 64 * 1024
 CONSOLE_LINE = re.compile(rb"\[ *([\d.]+)\] cloud-init\[\d+\]: (.*)\r\n")
@@ -111,22 +113,22 @@ class Host:
     def folder(self, instance_id: str) -> Path:
         return self._folder / instance_id
 
-    def boot(self, instance_id: str, region: str, vcpus: int, user_data: bytes, bare: bool) -> Machine:
+    def boot(self, instance_id: str, region: str, vcpus: int, user_data: bytes, settings: Settings) -> Machine:
         folder = self.folder(instance_id)
         (folder / "tmp").mkdir(parents=True, exist_ok=True)
         script = folder / "user-data"
         script.write_bytes(user_data)
         script.chmod(0o700)
-        environment = self._environment(instance_id, region, vcpus, bare)
+        environment = self._environment(instance_id, region, vcpus, settings)
         return self._power_on(folder, [str(script)], environment)
 
     def start_container(
-        self, task_id: str, region: str, vcpus: int, command: list[str], variables: dict[str, str], bare: bool
+        self, task_id: str, region: str, vcpus: int, command: list[str], variables: dict[str, str], settings: Settings
     ) -> Machine:
         """The command's exit code is named MAIN. Variables cannot lead it out of the sandbox."""
         folder = self.folder(task_id)
         (folder / "tmp").mkdir(parents=True)
-        own = self._environment(task_id, region, vcpus, bare)
+        own = self._environment(task_id, region, vcpus, settings)
         defaults = {name: own.pop(name) for name in ("LANG", "PARSL_CORES")} | {"AWS_REGION": region}
         own |= {"SANDBOX_CONTAINER": "1", "ECS_CONTAINER_METADATA_URI_V4": self._url + METADATA_PATH + task_id}
         return self._power_on(folder, command, defaults | variables | own, MAIN)
@@ -145,9 +147,9 @@ class Host:
         except FileNotFoundError:
             return b""
 
-    def _environment(self, instance_id: str, region: str, vcpus: int, bare: bool) -> dict[str, str]:
+    def _environment(self, instance_id: str, region: str, vcpus: int, settings: Settings) -> dict[str, str]:
         folder = self.folder(instance_id)
-        tools = self._image / "bare-bin" if bare else Path(sys.executable).parent
+        tools = self._image / "bare-bin" if settings.bare_image else Path(sys.executable).parent
         return {
             **{name: value for name, value in os.environ.items() if _passes_through(name)},
             "PATH": f"{self._image / 'bin'}:{tools}:/usr/bin:/bin",
@@ -163,6 +165,7 @@ class Host:
             "PARSL_CORES": str(min(vcpus, os.cpu_count() or 1)),
             "SANDBOX_INSTANCE_ID": instance_id,
             "SANDBOX_INSTANCE_FOLDER": str(folder),
+            "SANDBOX_PACKAGE_LOCKS": str(settings.package_locks),
             "SANDBOX_REGION": region,
             "SANDBOX_PYTHON": sys.executable,
             "SANDBOX_PYTHON_PREFIX": sys.prefix,

@@ -1,4 +1,4 @@
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt
 
 
 class Settings(BaseModel):
@@ -16,12 +16,24 @@ class Settings(BaseModel):
     """Spent shutting-down or stopping, after the processes have ended."""
     visibility_delay: NonNegativeFloat = 0
     """Until other calls can see a new instance, task or launch template."""
+    deletion_delay: NonNegativeFloat = 0
+    """For which a deleted queue is listed and keeps its name, and a deregistered image holds its snapshot."""
     console_delay: NonNegativeFloat = 1.0
     """From an instance's end until its console output is posted."""
     image_delay: NonNegativeFloat = 0.5
     """Spent pending by a new image, after its files are copied."""
     ssm_agent: bool = True
     """Whether instances take commands from Systems Manager."""
+    ssm_lags: bool = False
+    """Whether Systems Manager accepts commands for an instance that has ended. They then stay in progress."""
+    tag_scoped_rights: bool = False
+    """Whether IAM, finding no tags on an unknown instance, refuses to terminate it before EC2 can say so."""
+    noisy_console: bool = False
+    """Whether the kernel writes into the middle of an instance's long console lines."""
+    empty_log_pages: NonNegativeInt = 0
+    """Given by GetLogEvents before each page of events."""
+    package_locks: NonNegativeInt = 0
+    """How many of a node's first calls to its package manager find it locked."""
     throttle: bool = True
     run_user_data: bool = True
     emit_events: bool = True

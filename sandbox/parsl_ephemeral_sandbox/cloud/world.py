@@ -40,6 +40,7 @@ class World:
         self.template_delays: dict[str, float] = {}
         self.images: dict[str, tuple[account.Image, Disk]] = {}
         self.commands: dict[tuple[str, str], tuple[Json, list[asyncio.Future[int]]]] = {}
+        self.deleted_at: dict[str, float] = {}
         self.closing = False
         service_model("ec2")
 
@@ -48,6 +49,11 @@ class World:
         self.throttle = Throttle()
         self.faults.clear()
         self.calls.clear()
+        self.deleted_at.clear()
+
+    def lingering(self) -> list[str]:
+        """The queue URLs and snapshot ids on which a deletion has not yet had its full effect."""
+        return [name for name, at in self.deleted_at.items() if time.time() < at + self.settings.deletion_delay]
 
     def visible(self, instance: Instance, region: str) -> bool:
         now = time.time()
@@ -148,7 +154,7 @@ class World:
         if not (self.settings.run_user_data and pool.user_data) or self.closing:
             return
         vcpus = account.instance_type(pool.type)["VCpuInfo"]["DefaultVCpus"]
-        instance.machine = self.host.boot(instance.id, pool.region, vcpus, pool.user_data, self.settings.bare_image)
+        instance.machine = self.host.boot(instance.id, pool.region, vcpus, pool.user_data, self.settings)
         instance.machine.off.add_done_callback(lambda off: self._on_power_off(instance, off.result()))
 
     def _on_power_off(self, instance: Instance, clean: bool) -> None:

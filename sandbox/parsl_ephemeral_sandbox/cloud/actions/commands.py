@@ -22,6 +22,8 @@ async def send_command(world: World, call: Call) -> Json:
         raise AwsError("DuplicateInstanceId", "An instance is named twice.")
     if not lines:
         raise AwsError("InvalidParameters", "The parameter commands is required.")
+    if len(params.get("Comment", "")) > 100:
+        raise AwsError("ValidationException", "Comment must have at most 100 characters.")
     machines = [_managed(world, call.region, instance_id) for instance_id in ids]
     command_id = str(uuid.uuid4())
     command = {
@@ -30,7 +32,8 @@ async def send_command(world: World, call: Call) -> Json:
         "RequestedDateTime": time.time(),
         "TargetCount": len(ids),
     }
-    runs = [machine.run(command_id, "\n".join(lines) + "\n") for machine in machines]
+    script, never = "\n".join(lines) + "\n", asyncio.get_running_loop().create_future()
+    runs = [never if machine.off.done() else machine.run(command_id, script) for machine in machines]
     world.commands[call.region, command_id] = (command, runs)
     return {"Command": _describe(command, runs) | {"Status": "Pending", "StatusDetails": "Pending"}}
 
@@ -47,9 +50,9 @@ async def list_commands(world: World, call: Call) -> Json:
 
 def _managed(world: World, region: str, instance_id: str) -> Machine:
     instance = world.instances.get(instance_id)
-    running = instance and (instance.pool.region, instance.state) == (region, "running")
-    machine = instance.machine if instance and running else None
-    if world.settings.ssm_agent and machine and not machine.off.done():
+    machine = instance.machine if instance and instance.pool.region == region else None
+    running = instance and instance.state == "running" and machine and not machine.off.done()
+    if world.settings.ssm_agent and machine and (running or world.settings.ssm_lags):
         return machine
     raise AwsError("InvalidInstanceId", f"Instances [[{instance_id}]] not in a valid state for account")
 

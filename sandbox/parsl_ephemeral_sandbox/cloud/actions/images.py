@@ -1,13 +1,14 @@
-"""Baking images. moto keeps them and their snapshots, and describes and deletes them rightly."""
+"""Baking images. moto keeps them and their snapshots."""
 
 import asyncio
 import re
+import time
 from datetime import UTC
 
 from .. import account
 from ..disk import Disk
 from ..instance import new_id
-from ..wire import AwsError, Call, Json
+from ..wire import AwsError, Call, Json, Reply
 from ..world import World
 from .instances import find_instances
 from .registry import action, page, required, stop_if_dry_run
@@ -56,6 +57,20 @@ async def create_image(world: World, call: Call) -> Json:
         raise
     asyncio.get_running_loop().call_later(world.settings.image_delay, setattr, image, "state", "available")
     return {"ImageId": image_id}
+
+
+@action("ec2", "DeregisterImage")
+async def deregister_image(world: World, call: Call) -> Reply:
+    if image := account.backend("ec2", call.region).amis.get(call.params.get("ImageId")):
+        world.deleted_at[image.ebs_snapshot.id] = time.time()
+    return account.forward(call)
+
+
+@action("ec2", "DeleteSnapshot")
+async def delete_snapshot(world: World, call: Call) -> Reply:
+    if (snapshot_id := call.params.get("SnapshotId")) in world.lingering():
+        raise AwsError("InvalidSnapshot.InUse", f"The snapshot {snapshot_id} is currently in use by an image")
+    return account.forward(call)
 
 
 @action("ec2", "DescribeSnapshots")

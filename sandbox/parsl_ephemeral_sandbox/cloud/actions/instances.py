@@ -93,7 +93,12 @@ async def describe_instance_attribute(world: World, call: Call) -> Json:
 
 @action("ec2", "TerminateInstances")
 async def terminate_instances(world: World, call: Call) -> Json:
-    instances = find_instances(world, call, required(call.params, "InstanceIds"))
+    try:
+        instances = find_instances(world, call, required(call.params, "InstanceIds"))
+    except AwsError as error:
+        if world.settings.tag_scoped_rights and error.code == "InvalidInstanceID.NotFound":
+            raise AwsError("UnauthorizedOperation", "You are not authorized to perform this operation.") from None
+        raise
     stop_if_dry_run(call)
     changes = []
     for instance in instances:
@@ -115,6 +120,8 @@ async def get_console_output(world: World, call: Call) -> Json:
     else:
         available = instance.ended_at is not None and now >= instance.ended_at + world.settings.console_delay
     output = world.host.console(instance.id) if available else b""
+    if world.settings.noisy_console:
+        output = re.sub(rb"(?m)^.{120}", rb"\g<0>[   60.000000] audit: backlog limit exceeded\r\n", output)
     return {"InstanceId": instance.id, "Timestamp": now, "Output": base64.b64encode(output).decode() or None}
 
 

@@ -1,4 +1,4 @@
-"""SQS long polls that wait without a thread, and PutEvents."""
+"""SQS long polls that wait without a thread, the slow deletion of queues, and PutEvents."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from .. import account
-from ..wire import Call, Json, Reply
+from ..wire import AwsError, Call, Json, Reply
 from ..world import World
 from .registry import action
 
@@ -52,9 +52,33 @@ async def change_queue(world: World, call: Call) -> Reply:
     world.bus.wake_pollers()
     if (queue := _queue(call)) is None:
         return account.forward(call)
+    if call.action == "DeleteQueue":
+        world.deleted_at[call.params["QueueUrl"]] = time.time()
     sending = call.action.startswith("Send")
     with account.narrowed(queue, [] if sending else [each for each in queue._messages if each.receipt_handle]):
         return account.forward(call)
+
+
+@action("sqs", "CreateQueue")
+async def create_queue(world: World, call: Call) -> Reply:
+    name, tags = call.params.get("QueueName"), call.params.get("tags")
+    if any(url.endswith(f"/{name}") for url in world.lingering()):
+        raise AwsError("AWS.SimpleQueueService.QueueDeletedRecently", "Wait 60 seconds after deleting a queue.")
+    if tags and (queue := account.backend("sqs", call.region).queues.get(name)) and queue.tags != tags:
+        raise AwsError("QueueAlreadyExists", "A queue already exists with the same name and different tags.")
+    return account.forward(call)
+
+
+@action("sqs", "ListQueues")
+async def list_queues(world: World, call: Call) -> Json | Reply:
+    if (reply := account.forward(call)).error:
+        return reply
+    listing: Json = json.loads(reply.body)
+    if deleted := [
+        url for url in world.lingering() if f"/{account.ACCOUNT_ID}/{call.params.get('QueueNamePrefix', '')}" in url
+    ]:
+        listing["QueueUrls"] = deleted + listing.get("QueueUrls", [])
+    return listing
 
 
 def _queue(call: Call) -> Any:
@@ -63,6 +87,15 @@ def _queue(call: Call) -> Any:
 
 def _due_at(message: Any) -> float:
     return float(max(message.visible_at, message.delayed_until)) / 1000
+
+
+@action("events", "PutTargets")
+async def put_targets(world: World, call: Call) -> Json | Reply:
+    if not (fault := world.faults.take(call.action, "errors")):
+        return account.forward(call)
+    failure = {"ErrorCode": fault.code, "ErrorMessage": fault.message}
+    failed = [{"TargetId": target["Id"], **failure} for target in call.params["Targets"]]
+    return {"FailedEntryCount": len(failed), "FailedEntries": failed}
 
 
 @action("events", "PutEvents")

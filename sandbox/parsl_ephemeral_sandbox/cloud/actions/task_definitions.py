@@ -113,6 +113,8 @@ async def delete_task_definitions(world: World, call: Call) -> Json:
     names = call.params.get("taskDefinitions", [])
     if not 1 <= len(names) <= 10:
         raise invalid("taskDefinitions must have between 1 and 10 items.")
+    if fault := world.faults.take(call.action, "errors"):
+        return {"taskDefinitions": [], "failures": [{"arn": name, "reason": fault.message} for name in names]}
     deleted, failures = [], []
     for name in names:
         definition = find_definition(world, call.region, name) if ":" in name else None

@@ -15,6 +15,7 @@ from .registry import action
 from .task_definitions import checked_size, find_definition
 
 NO_CAPACITY = "Capacity is unavailable at this time. Please try again later or in a different availability zone"
+LOG_TOKENS = {"b": "nextBackwardToken", "f": "nextForwardToken"}
 LIFECYCLES: dict[str, Lifecycle] = {"FARGATE": "on-demand", "FARGATE_SPOT": "spot"}
 
 
@@ -175,9 +176,12 @@ async def get_log_events(world: World, call: Call) -> Json | Reply:
         and at < params.get("endTime", at + 1)
     ]
     token = params.get("nextToken") or ("f/0" if params.get("startFromHead") else f"b/{len(events)}")
-    if not re.fullmatch(r"[fb]/\d+", token):
+    if not (parts := re.fullmatch(r"([fb]/(\d+))(\+*)", token)):
         raise invalid("The specified nextToken is invalid.")
-    position, limit = int(token[2:]), params.get("limit", 10_000)
+    position, limit = int(parts[2]), params.get("limit", 10_000)
+    at_end = position == (len(events) if token[0] == "f" else 0)
+    if len(parts[3]) < world.settings.empty_log_pages and not at_end:  # Each plus stands for one empty page.
+        return {"events": [], **{name: f"{way}{token[1:]}+" for way, name in LOG_TOKENS.items()}}
     start = position if token[0] == "f" else max(0, position - limit)
     found = events[start : position + limit if token[0] == "f" else position]
     return {"events": found, "nextBackwardToken": f"b/{start}", "nextForwardToken": f"f/{start + len(found)}"}

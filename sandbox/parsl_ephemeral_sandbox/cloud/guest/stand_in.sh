@@ -77,5 +77,11 @@ cloud-init)
     esac
     ;;
 aws) exec "$SANDBOX_PYTHON" -I -S "${0%/*}/../aws.py" "$@" ;;
+dnf | yum | apt-get)
+    record "$@"
+    if [ "$(grep -c "^$name " "$folder/commands.log")" -le "${SANDBOX_PACKAGE_LOCKS:-0}" ]; then
+        refuse "another process holds the lock on the package database"
+    fi
+    ;;
 *) record "$@" ;;
 esac
