@@ -118,14 +118,12 @@ class Handovers:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 rename = Instances(self._cloud.aws, region).tag(_ids(request), tags.of_block(request, "node"))
                 await asyncio.gather(self._keys.deliver(region, request), rename)
-                for command in await commands.send(region, _ids(request), boot.takeover(request, region, installation)):
-                    if (result := await commands.wait(region, command)) != "Success":
-                        return f"The SSM command {command} ended as {result}."
+                script = boot.takeover(request, region, installation)
+                return await commands.run(region, _ids(request), script, request.metadata.uid)
         except TimeoutError:
             return f"SSM did not start the command in {PATIENCE_SECONDS} s."
         except (AwsError, KubeError, Refusal) as error:
             return f"{error}. Reuse needs the SSM agent on the image, and its rights in the instance profile."
-        return None
 
 
 def _ids(request: SpotFleetRequest) -> list[str]:
