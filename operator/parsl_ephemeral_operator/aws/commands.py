@@ -19,8 +19,9 @@ class Commands:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 
-    async def send(self, region: str, ids: list[str], script: str) -> list[str]:
-        return [await self._send(region, batch, script) for batch in batches(ids, MAX_TARGETS)]
+    async def send(self, region: str, ids: list[str], script: str) -> None:
+        for batch in batches(ids, MAX_TARGETS):
+            await self._send(region, batch, script)
 
     async def run(self, region: str, ids: list[str], script: str, token: str) -> str | None:
         """Return what failed, unless the script succeeded on every instance: now, or earlier under this token.
@@ -85,21 +86,6 @@ class Commands:
                 raise
             listed = await listing(Filters=[{"key": "DocumentName", "value": DOCUMENT}])
         return [each for each in listed if each.get("Comment") == token and set(ids) <= set(each["InstanceIds"])]
-
-    async def wait(self, region: str, command_id: str) -> str:
-        """The command's final status. It is Success only if it succeeded on every instance."""
-        pause = 0.05
-        while True:
-            await asyncio.sleep(pause := min(pause * 1.5, 2))
-            try:
-                listed = await self._aws.collect(region, "ssm.list_commands", "Commands", CommandId=command_id)
-            except AwsError as error:
-                if error.transient or error.code == "InvalidCommandId":  # A new one may not be visible yet.
-                    continue
-                raise
-            if listed and listed[0]["Status"] not in _UNDER_WAY:
-                everywhere = not listed[0].get("ErrorCount") and not listed[0].get("DeliveryTimedOutCount")
-                return str(listed[0]["Status"]) if everywhere else "Failed"
 
 
 def _status_of(command: Reply) -> str:
