@@ -82,6 +82,7 @@ def test_each_way_that_a_task_ends_is_told_apart(site):
         "good": ({"command": "true"}, "Completed", "succeeded"),
         "bad": ({"command": "echo oops; exit 3"}, "CommandFailed", "code 3.*oops"),
         "image": ({"container": {"image": "missing"}}, "InvalidConfiguration", "CannotPullContainerError"),
+        "pull": ({"container": {"image": "rate-limited"}}, "CloudError", "Too Many Requests.*ECR"),
         "size": ({"container": {"cpu": 256, "memoryMiB": 9000}}, "InvalidConfiguration", "The nearest are"),
         "long": ({"command": "#" * 9000}, "InvalidConfiguration", r"\d{4} characters, and ECS's limit is 8192"),
         "class": ({"fleetClassName": site.fleet_class(ecs=None)}, "InvalidConfiguration", "spec.ecs"),
@@ -96,6 +97,23 @@ def test_each_way_that_a_task_ends_is_told_apart(site):
     for name, (_, reason, message) in cases.items():
         assert re.search(f"(?s){message}", site.wait(name, reason=reason)["message"])
     site.wait_no_instances()
+
+
+def test_output_is_found_behind_empty_pages(site):
+    site.cloud.configure(empty_log_pages=3)
+    site.block(command="echo oops; exit 3", **TASK)
+    assert "oops" in site.wait(reason="CommandFailed", exitCode=3)["message"]
+    command = ["parsl-ephemeral", "logs", "b", "--namespace", site.namespace]
+    output = subprocess.check_output(command, env=site.sandbox.environ(), text=True)
+    assert re.search("(?s)oops.*The step command exited with code 3", output)
+
+
+def test_ec2_s_throttling_of_ecs_is_waited_out(site):
+    site.cloud.configure(run_user_data=False)
+    message = "Error retrieving security group information: Request limit exceeded. (ErrorCode: RequestLimitExceeded)"
+    site.cloud.fail("RunTask", "InvalidParameterException", message=message)
+    site.block(**TASK)
+    assert eventually(lambda: {site.status().get("phase")} & {"Running", "Failed"}) == {"Running"}
 
 
 def test_many_nodes_go_ten_to_a_call_and_a_shortage_falls_back(site):

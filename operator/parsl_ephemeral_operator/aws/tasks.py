@@ -62,7 +62,7 @@ class Tasks:
         ]
 
     async def listed(self, **narrowing: str) -> list[Instance]:
-        """Those that have not been told to stop."""
+        """By default, those that have not been told to stop."""
         arns = await self._aws.collect(self.region, "ecs.list_tasks", "taskArns", cluster=self._cluster, **narrowing)
         return await self.describe(arns)
 
@@ -70,7 +70,13 @@ class Tasks:
         return {each.node.id for each in await self.listed() if each.tags.get(tags.INSTALLATION) == installation}
 
     async def of_request(self, uid: str) -> list[Node]:
-        return [each.node for each in await self.listed(startedBy=started_by(uid))]
+        """Ended ones too, lest they be launched again. In this order, one that stops meanwhile is not missed."""
+        nodes = {
+            each.node.id: each.node
+            for status in ("RUNNING", "STOPPED")
+            for each in await self.listed(startedBy=started_by(uid), desiredStatus=status)
+        }
+        return list(nodes.values())
 
     async def stop(self, task_id: str) -> Node:
         reply = await self._call("stop_task", task=task_id, reason="parsl-ephemeral ended its block")

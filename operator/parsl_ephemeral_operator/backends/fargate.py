@@ -27,6 +27,7 @@ _CODES = {
     "capacity is unavailable": "InsufficientCapacity",
     "limit on the number of": "VcpuLimitExceeded",
     "rate exceeded": "Throttling",
+    "request limit exceeded": "Throttling",  # EC2's, when ECS looks up the subnets and groups for us.
     "taskdefinition": "TaskDefinitionMissing",
 }
 
@@ -38,7 +39,7 @@ class FargateBackend(Tasks):
     def __init__(self, cloud: Cloud, region: str, settings: EcsSettings) -> None:
         super().__init__(cloud.aws, region, settings.cluster)
         self._cloud, self._settings = cloud, settings
-        self.bucket = Bucket(f"Fargate in {region}", burst=100, per_second=20)
+        self.bucket = Bucket(f"Fargate in {region}", burst=20, per_second=20)
         self.templates = TaskDefinitions(cloud.aws, region, cloud.installation)
 
     async def pools(self, order: Order) -> list[Pool]:
