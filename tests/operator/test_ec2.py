@@ -2,6 +2,7 @@
 
 import socket
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -162,6 +163,20 @@ def test_neither_throttling_nor_one_bad_id_drops_a_termination(site):
     site.wait_gone()
     assert site.instances() == []
     assert "InvalidInstanceID.NotFound" in [call["error"] for call in site.cloud.calls("TerminateInstances")]
+
+
+def test_a_locked_package_manager_is_tried_again(site):
+    site.cloud.configure(run_user_data=True, package_locks=1)
+    site.block(python={"version": "3.99"})
+    (node,) = eventually(site.instances)
+    log = Path(node["folder"], "commands.log")
+    eventually(lambda: log.exists() and log.read_text().count("dnf install -y -q python3.99") == 2)
+
+
+def test_a_report_that_the_kernel_broke_still_gives_the_exit_code_and_the_output(site):
+    site.cloud.configure(run_user_data=True, noisy_console=True, console_delay=0)
+    site.block(command="seq 1000 1020; echo oops; exit 3")
+    assert "oops" in site.wait(reason="CommandFailed", exitCode=3)["message"]
 
 
 def test_a_scheduled_retirement_is_a_warning(site):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from parsl_ephemeral_api.display import printable
 
 _REPORT = re.compile(r"parsl-ephemeral-exit (\d{1,3}) (\w+) ((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3}={1,2})?)\.")
+_TAIL = 1500
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,13 @@ class ExitReport:
 
 
 def exit_report(console: str) -> ExitReport | None:
-    if not (found := _REPORT.findall(console)):
+    if not (found := list(_REPORT.finditer(console))):
         return None
-    code, step, encoded = found[-1]
-    output = base64.b64decode(encoded + "==").decode(errors="replace")
+    code, step, encoded = found[-1].groups()
+    if encoded or len(found) > 1:
+        output = base64.b64decode(encoded + "==").decode(errors="replace")
+    else:  # Only the short line is whole, so the output is taken from the lines above it.
+        output = console[: found[0].start()].rpartition("\n")[0][-_TAIL:]
     return ExitReport(int(code), step, printable(output).strip())
 
 
@@ -31,4 +35,4 @@ def readable(console: str) -> str:
 
 
 def missing_report(console: str) -> ExitReport:
-    return ExitReport(None, "", printable(console)[-1500:].strip())
+    return ExitReport(None, "", printable(console)[-_TAIL:].strip())
