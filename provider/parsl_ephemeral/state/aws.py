@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..errors import ProviderConfigurationError, ResourceNotFoundError, StateError
-from .base import MAX_BYTES, DocumentStore
+from .base import MAX_BYTES, DocumentStore, StateTooLarge
 
 try:
     import boto3
@@ -31,9 +31,10 @@ class _AwsState(DocumentStore):
         except (BotoCoreError, ClientError) as error:
             if isinstance(error, ClientError) and error.response["Error"]["Code"] in expected:
                 return None
-            raise StateError(
-                f"Cannot use the state at {self.location}: {error}. Check its name, and your AWS rights."
-            ) from error
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> StateError:
+        return StateError(f"Cannot use the state at {self.location}: {error}. Check its name, and your AWS rights.")
 
 
 class S3State(_AwsState):
@@ -66,7 +67,10 @@ class S3State(_AwsState):
 
     def _read(self) -> bytes | None:
         reply = self._call("get_object", ("NoSuchKey",), **self._object)
-        return reply["Body"].read(MAX_BYTES + 1) if reply else None
+        try:
+            return reply["Body"].read(MAX_BYTES + 1) if reply else None
+        except BotoCoreError as error:  # The body arrives after the call has returned.
+            raise self._failure(error) from error
 
     def _write(self, content: str) -> None:
         self._call("put_object", Body=content.encode(), ContentType="application/json", **self._object)
@@ -90,6 +94,10 @@ class ParameterStoreState(_AwsState):
     def _write(self, content: str) -> None:
         # Parameter Store refuses any value with "{{". In JSON, that can stand only inside a string.
         value = content.replace("{{", "{\\u007b")
+        if len(value) > self.capacity:
+            raise StateTooLarge(
+                f"With its braces escaped, the state is too long for {self.location}. Use the s3 store."
+            )
         self._call("put_parameter", Name=self._path, Value=value, Type="String", Overwrite=True)
 
     def _remove(self) -> None:
