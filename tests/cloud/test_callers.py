@@ -2,15 +2,38 @@
 
 import asyncio
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
+from botocore.exceptions import ResponseStreamingError
+from botocore.response import StreamingBody
 
-from parsl_ephemeral_operator.aws import commands
+from parsl_ephemeral.errors import StateError
+from parsl_ephemeral.state.aws import ParameterStoreState, S3State
+from parsl_ephemeral.state.base import StateTooLarge
+from parsl_ephemeral_api import EcsSettings
+from parsl_ephemeral_operator.aws import commands, inventory, queues
 from parsl_ephemeral_operator.aws.client import Aws, AwsError
 from parsl_ephemeral_operator.aws.cloud import Cloud
+from parsl_ephemeral_operator.aws.definitions import TaskDefinitions, definition_items
+from parsl_ephemeral_operator.aws.instances import UNKNOWN_NODE, Instances
+from parsl_ephemeral_operator.aws.parameters import parameter_items
+from parsl_ephemeral_operator.aws.tasks import Tasks, started_by
+from parsl_ephemeral_operator.backends.fargate import FargateBackend
+from parsl_ephemeral_operator.policy import notices, tags
+from parsl_ephemeral_operator.policy.problems import Kind
 from parsl_ephemeral_sandbox import environment
+from parsl_ephemeral_sandbox.cloud.throttle import FARGATE_CALLS
+from tests.cloud.conftest import until
 
 REGION = environment.REGION
+DEFINITION = {
+    "networkMode": "awsvpc",
+    "cpu": "256",
+    "memory": "512",
+    "containerDefinitions": [{"name": "node", "image": "python"}],
+}
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +82,137 @@ def test_a_failed_command_is_excused_only_by_a_success_on_all_its_nodes(aws, clo
     assert run(ours.commands.run(REGION, [first], "mkdir once", "token")) is None
     assert run(ours.commands.run(REGION, [first], "mkdir once", "token")) is None
     assert "ended as Failed" in run(ours.commands.run(REGION, [first, second], "mkdir once", "token"))
+
+
+def test_unknown_instances_that_iam_refuses_are_set_aside_at_once(aws, cloud, client):
+    cloud.configure(tag_scoped_rights=True)
+    known, unknown = aws.launch(), [f"i-{number:017}" for number in range(20)]
+    answers = run(Instances(client, REGION).terminate([*unknown, known]))
+    assert answers.pop(known) is None
+    assert {each: error.code for each, error in answers.items()} == dict.fromkeys(unknown, UNKNOWN_NODE)
+    assert [call["error"] for call in cloud.calls("TerminateInstances")] == ["UnauthorizedOperation", None]
+
+
+def test_a_refusal_for_a_known_instance_stays_one(aws, cloud, client):
+    known = aws.launch()
+    cloud.fail("TerminateInstances", "UnauthorizedOperation")
+    assert run(Instances(client, REGION).terminate([known]))[known].code == "UnauthorizedOperation"
+
+
+def test_a_queue_whose_tags_were_changed_is_still_used(aws, cloud, ours):
+    url = run(ours.queues.set_up(REGION, ""))
+    aws.sqs.tag_queue(QueueUrl=url, Tags={"CostCentre": "7"})
+    assert run(ours.queues.set_up(REGION, "")) == url
+    assert "QueueAlreadyExists" in [call["error"] for call in cloud.calls("CreateQueue")]
+
+
+def test_a_new_queue_may_be_unknown_for_a_moment(cloud, ours, monkeypatch):
+    monkeypatch.setattr(queues, "NEW_QUEUE_SECONDS", 0)
+    cloud.fail("GetQueueAttributes", "AWS.SimpleQueueService.NonExistentQueue")
+    assert run(ours.queues.set_up(REGION, ""))
+
+
+def test_a_rule_that_got_no_target_is_an_error(cloud, ours):
+    cloud.fail("PutTargets", "ConcurrentModificationException", where="errors")
+    with pytest.raises(AwsError, match="PutTargets") as caught:
+        run(ours.queues.set_up(REGION, ""))
+    assert caught.value.transient
+
+
+def test_a_queue_that_was_just_deleted_is_no_error_to_list_and_no_mistake_to_want(aws, cloud, client, ours):
+    cloud.configure(deletion_delay=600)
+    deleted, kept = (run(ours.queues.set_up(REGION, lane)) for lane in notices.PATTERNS)
+    aws.sqs.delete_queue(QueueUrl=deleted)
+    found = run(queues.queue_items(client, REGION))
+    assert [each.id for each in found if each.installation == ours.installation] == [kept.rpartition("/")[2]]
+    with pytest.raises(AwsError, match="QueueDeletedRecently") as caught:
+        run(ours.queues.set_up(REGION, ""))
+    assert caught.value.transient
+
+
+def test_cleanup_waits_for_an_image_to_let_go_of_its_snapshot(aws, cloud, client, ours, monkeypatch):
+    monkeypatch.setattr(inventory, "PAUSE_SECONDS", 0.1)
+    cloud.configure(deletion_delay=600)
+    run(ours.images.create(REGION, running(aws), ours.installation, tags.ours(ours.installation)))
+    cleanup = inventory.Inventory(client, REGION)
+    items = [each for each in run(cleanup.find()) if each.installation == ours.installation]
+    with ThreadPoolExecutor() as threads:
+        deleted = threads.submit(run, cleanup.delete(items))
+        until(lambda: any(call["error"] for call in cloud.calls("DeleteSnapshot")))
+        cloud.configure(deletion_delay=0)
+    assert (deleted.result(), cleanup.errors) == (2, [])
+
+
+def test_what_goes_between_its_listing_and_its_reading_is_left_out(cloud, client, ours):
+    run(ours.parameters.put(REGION, f"/parsl-ephemeral/{ours.installation}/ns/key", "key", "w"))
+    run(ours.queues.set_up(REGION, ""))
+    run(TaskDefinitions(client, REGION, ours.installation).ensure(DEFINITION))
+    for action, code, find in (
+        ("ListTagsForResource", "InvalidResourceId", parameter_items),
+        ("ListTagsForResource", "ResourceNotFoundException", queues.rule_items),
+        ("DescribeTaskDefinition", "ClientException", definition_items),
+    ):
+        before = len(run(find(client, REGION)))
+        cloud.fail(action, code)
+        assert len(run(find(client, REGION))) == before - 1
+
+
+def test_a_task_definition_that_ecs_kept_is_not_counted_as_deleted(cloud, client, ours):
+    definitions = TaskDefinitions(client, REGION, ours.installation)
+    run(definitions.ensure(DEFINITION))
+    cloud.fail("DeleteTaskDefinitions", "Failure", where="errors")
+    assert run(definitions.delete_unused(idle_seconds=-1)) == 0
+
+
+def test_a_parameter_that_ssm_thought_it_still_had_gets_its_tags(cloud, ours):
+    name = f"/parsl-ephemeral/{ours.installation}/ns/key"
+    cloud.fail("PutParameter", "ParameterAlreadyExists")
+    run(ours.parameters.put(REGION, name, "key", "w"))
+    assert run(ours.parameters.names(REGION)) == [name]
+
+
+def test_a_request_s_tasks_include_those_that_have_stopped(aws, cloud, client, ours):
+    cloud.configure(run_user_data=False)
+    cluster, uid = aws.network["ecs_cluster"], str(uuid.uuid4())
+    reply = aws.client("ecs").run_task(
+        cluster=cluster,
+        taskDefinition=run(TaskDefinitions(client, REGION, ours.installation).ensure(DEFINITION)),
+        count=2,
+        launchType="FARGATE",
+        networkConfiguration={"awsvpcConfiguration": {"subnets": aws.subnets}},
+        startedBy=started_by(uid),
+    )
+    cloud.kill(reply["tasks"][0]["taskArn"].rpartition("/")[2])
+    assert sorted(node.alive for node in run(Tasks(client, REGION, cluster).of_request(uid))) == [False, True]
+
+
+def test_fargate_launches_stay_within_run_task_s_own_limit(ours):
+    bucket = FargateBackend(ours, REGION, EcsSettings(cluster="c", execution_role_arn="arn:", log_group="g")).bucket
+    assert (bucket.burst, bucket.per_second) == FARGATE_CALLS
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("InvalidIdentityToken", Kind.NO_CREDENTIALS),
+        ("InvalidSignatureException", Kind.NO_CREDENTIALS),
+        ("BlockedException", Kind.NO_CREDENTIALS),
+        ("PlatformTaskDefinitionIncompatibilityException", Kind.CONFIGURATION),
+        ("UnsupportedFeatureException", Kind.CONFIGURATION),
+    ],
+)
+def test_errors_get_the_advice_that_fits(code, kind):
+    assert AwsError("ecs:RunTask", code, "", refused=True).problem.kind == kind
+
+
+def test_a_state_that_outgrows_its_parameter_by_escaping_is_too_large(client):
+    with pytest.raises(StateTooLarge):
+        ParameterStoreState("/parsl/braces", REGION).save_state("provider", {"text": "{{" * 1000})
+
+
+def test_a_download_that_breaks_off_is_a_state_error(client, monkeypatch):
+    store = S3State(uuid.uuid4().hex, "state.json", True, REGION)
+    store.save_state("provider", {})
+    monkeypatch.setattr(StreamingBody, "read", Mock(side_effect=ResponseStreamingError(error="connection reset")))
+    with pytest.raises(StateError, match="connection reset"):
+        store.load_state("provider")

@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from botocore.parsers import ResponseParserError
 
 from .. import metrics
-from ..policy.problems import THROTTLES, Evidence, Problem
+from ..policy.problems import SETTLING, THROTTLES, Evidence, Problem
 
 Reply = dict[str, Any]
 
@@ -32,7 +32,7 @@ class AwsError(Exception):
 
     @property
     def transient(self) -> bool:
-        return self.code in THROTTLES or not self.refused
+        return self.code in THROTTLES | SETTLING or not self.refused
 
     @property
     def evidence(self) -> Evidence:

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from ..policy import tags
-from .client import Aws, Reply
+from .client import Aws, AwsError, Reply
 from .item import Item
 from .shared import SharedByContent
 from .tasks import ecs_tag_dict, ecs_tags
@@ -27,8 +27,12 @@ async def definition_items(aws: Aws, region: str) -> list[Item]:
     """The active definitions that are named like ours."""
     items = []
     for arn in await aws.collect(region, "ecs.list_task_definitions", "taskDefinitionArns", status="ACTIVE"):
-        if family := re.search(r"/(parsl-.+-[0-9a-f]{16}):\d+$", arn):
-            reply = await aws.call(region, "ecs.describe_task_definition", taskDefinition=arn, include=["TAGS"])
+        if not (family := re.search(r"/(parsl-.+-[0-9a-f]{16}):\d+$", arn)):
+            continue
+        reply = await aws.try_call(
+            region, "ecs.describe_task_definition", _MISSING, taskDefinition=arn, include=["TAGS"]
+        )
+        if reply:
             created, delete = reply["taskDefinition"].get("registeredAt"), partial(_delete, aws, region, arn)
             items.append(Item("task definition", family[1], ecs_tag_dict(reply), created, delete))
     return items
@@ -36,4 +40,6 @@ async def definition_items(aws: Aws, region: str) -> list[Item]:
 
 async def _delete(aws: Aws, region: str, arn: str) -> None:
     await aws.call(region, "ecs.deregister_task_definition", taskDefinition=arn)
-    await aws.call(region, "ecs.delete_task_definitions", taskDefinitions=[arn])
+    reply = await aws.call(region, "ecs.delete_task_definitions", taskDefinitions=[arn])
+    for failure in reply.get("failures", []):
+        raise AwsError("ecs:DeleteTaskDefinitions", "Failure", f"{arn}: {failure.get('reason')}", refused=True)

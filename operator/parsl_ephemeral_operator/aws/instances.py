@@ -71,13 +71,17 @@ class Instances:
         except AwsError as error:
             if error.transient:
                 raise
-            # One bad id fails the whole call. Set aside those that the message names, or else search.
-            blamed = set(re.findall(r"i-[0-9a-f]+", error.message)) & set(ids)
-            if len(ids) == 1 and error.code == "UnauthorizedOperation" and not await self.describe(ids):
-                error.code = UNKNOWN_NODE  # An instance that EC2 does not know lacks the tag that IAM asks for.
-            if (blamed and error.code != "UnauthorizedOperation") or len(ids) == 1:
-                others = [each for each in ids if blamed and each not in blamed]
-                return dict.fromkeys(blamed or ids, error) | await self.terminate(others)
+            # One bad id fails the whole call. Set aside those that are to blame, or else search.
+            if error.code == "UnauthorizedOperation":
+                # An instance that EC2 does not know lacks the tag that IAM asks for.
+                if blamed := set(ids) - {each.node.id for each in await self.describe(ids)}:
+                    error.code = UNKNOWN_NODE
+            else:
+                blamed = set(ids) & set(re.findall(r"i-[0-9a-f]+", error.message))
+            if blamed:
+                return dict.fromkeys(blamed, error) | await self.terminate([each for each in ids if each not in blamed])
+            if len(ids) == 1:
+                return {ids[0]: error}
             half = len(ids) // 2
             return await self.terminate(ids[:half]) | await self.terminate(ids[half:])
         return {

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..policy import tags
-from ..policy.problems import THROTTLES
+from ..policy.problems import SETTLING, THROTTLES
 from .client import Aws, AwsError, batches, tag_dict
 from .definitions import definition_items
 from .images import Images
@@ -64,7 +64,7 @@ class Inventory:
             try:
                 return await call()
             except AwsError as error:
-                if error.code not in THROTTLES or not tries_left:
+                if error.code not in THROTTLES | SETTLING or not tries_left:
                     self.errors.append(error)
                     break
                 await asyncio.sleep(PAUSE_SECONDS)

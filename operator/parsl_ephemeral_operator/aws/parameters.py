@@ -19,6 +19,8 @@ class Parameters:
         if not await self._aws.try_call(region, "ssm.put_parameter", "ParameterAlreadyExists", Tags=owner, **parameter):
             # SSM takes tags only on creation, and never together with Overwrite.
             await self._aws.call(region, "ssm.put_parameter", Overwrite=True, **parameter)
+            # If it was deleted a moment ago, that has made it anew, and no sweep would find it without tags.
+            await _tag_call(self._aws, region, "ssm.add_tags_to_resource", name, Tags=owner)
 
     async def delete(self, region: str, name: str) -> None:
         await _delete(self._aws, region, name)
@@ -32,13 +34,18 @@ async def parameter_items(aws: Aws, region: str) -> list[Item]:
     items = []
     for each in await _matching(aws, region, Key="Name", Option="BeginsWith", Values=[boot.PARAMETER_ROOT]):
         name, delete = each["Name"], partial(_delete, aws, region, each["Name"])
-        reply = await aws.call(region, "ssm.list_tags_for_resource", ResourceType="Parameter", ResourceId=name)
-        items.append(Item("parameter", name, tag_dict(reply, "TagList"), each["LastModifiedDate"], delete))
+        if reply := await _tag_call(aws, region, "ssm.list_tags_for_resource", name):
+            items.append(Item("parameter", name, tag_dict(reply, "TagList"), each["LastModifiedDate"], delete))
     return items
 
 
 async def _matching(aws: Aws, region: str, **wanted: object) -> list[Reply]:
     return await aws.collect(region, "ssm.describe_parameters", "Parameters", ParameterFilters=[wanted], MaxResults=50)
+
+
+async def _tag_call(aws: Aws, region: str, action: str, name: str, **params: object) -> Reply | None:
+    """None if SSM knows no such parameter."""
+    return await aws.try_call(region, action, "InvalidResourceId", ResourceType="Parameter", ResourceId=name, **params)
 
 
 async def _delete(aws: Aws, region: str, name: str) -> None:

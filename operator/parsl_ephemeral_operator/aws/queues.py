@@ -1,12 +1,13 @@
 """The SQS queue of EC2's events, and the EventBridge rules that fill it."""
 
+import asyncio
 import json
 from datetime import UTC, datetime
 from functools import partial
 
 from ..policy import tags
 from ..policy.notices import PATTERNS
-from .client import Aws, Reply, tag_dict, tag_list
+from .client import Aws, AwsError, Reply, tag_dict, tag_list
 from .item import Item
 
 # After this long, a message that was not acknowledged, because of a crash say, comes again.
@@ -14,10 +15,14 @@ VISIBILITY_SECONDS = 10
 # EC2 shows why an instance ended for about as long, so an older message adds nothing.
 RETENTION_SECONDS = 3600
 BATCH = 10
+# For this long, SQS may deny that a new queue exists.
+NEW_QUEUE_SECONDS = 1
 _PREFIX = "parsl-ephemeral-"
 _TARGET = "queue"
 # SQS has two names for each error: that of its older protocol, and that of its JSON one.
 _EXISTS = "QueueAlreadyExists", "QueueNameExists"
+_GONE = "AWS.SimpleQueueService.NonExistentQueue", "QueueDoesNotExist"
+_NO_RULE = "ResourceNotFoundException"
 
 
 class Queues:
@@ -31,7 +36,13 @@ class Queues:
         if queue is None:  # Its tags were changed.
             queue = await self._aws.call(region, "sqs.create_queue", QueueName=name + lane)
         url: str = queue["QueueUrl"]
-        arn = await self.check(region, url)
+        try:
+            arn = await self.check(region, url)
+        except AwsError as error:
+            if error.code not in _GONE:
+                raise
+            await asyncio.sleep(NEW_QUEUE_SECONDS)
+            arn = await self.check(region, url)
         rules = {
             f"{name}-{suffix}": await self._aws.call(
                 region,
@@ -50,7 +61,9 @@ class Queues:
         }
         await self._aws.call(region, "sqs.set_queue_attributes", QueueUrl=url, Attributes=attributes)
         for rule in rules:
-            await self._aws.call(region, "events.put_targets", Rule=rule, Targets=[{"Id": _TARGET, "Arn": arn}])
+            reply = await self._aws.call(region, "events.put_targets", Rule=rule, Targets=[{"Id": _TARGET, "Arn": arn}])
+            for failed in reply.get("FailedEntries", []):
+                raise AwsError("events:PutTargets", failed["ErrorCode"], failed.get("ErrorMessage", ""), refused=True)
         return url
 
     async def check(self, region: str, url: str) -> str:
@@ -78,24 +91,25 @@ class Queues:
 async def queue_items(aws: Aws, region: str) -> list[Item]:
     items = []
     for url in await aws.collect(region, "sqs.list_queues", "QueueUrls", QueueNamePrefix=_PREFIX, MaxResults=1000):
-        call = partial(aws.call, region, QueueUrl=url)
-        tagged = await call("sqs.list_queue_tags")
-        reply = await call("sqs.get_queue_attributes", AttributeNames=["CreatedTimestamp"])
-        created = datetime.fromtimestamp(float(reply["Attributes"]["CreatedTimestamp"]), UTC)
-        delete = partial(call, "sqs.delete_queue")
-        items.append(Item("queue", url.rpartition("/")[2], tagged.get("Tags", {}), created, delete))
+        call = partial(aws.try_call, region, QueueUrl=url)  # A deleted queue is listed for another minute.
+        tagged = await call("sqs.list_queue_tags", *_GONE)
+        reply = await call("sqs.get_queue_attributes", *_GONE, AttributeNames=["CreatedTimestamp"])
+        if tagged and reply:
+            created = datetime.fromtimestamp(float(reply["Attributes"]["CreatedTimestamp"]), UTC)
+            delete = partial(call, "sqs.delete_queue", *_GONE)
+            items.append(Item("queue", url.rpartition("/")[2], tagged.get("Tags", {}), created, delete))
     return items
 
 
 async def rule_items(aws: Aws, region: str) -> list[Item]:
     async def delete(name: str) -> None:
-        await aws.call(region, "events.remove_targets", Rule=name, Ids=[_TARGET])
+        await aws.try_call(region, "events.remove_targets", _NO_RULE, Rule=name, Ids=[_TARGET])
         await aws.call(region, "events.delete_rule", Name=name)
 
     items = []
     for rule in await aws.collect(region, "events.list_rules", "Rules", NamePrefix=_PREFIX):
-        reply = await aws.call(region, "events.list_tags_for_resource", ResourceARN=rule["Arn"])
-        items.append(Item("rule", rule["Name"], tag_dict(reply), None, partial(delete, rule["Name"])))
+        if reply := await aws.try_call(region, "events.list_tags_for_resource", _NO_RULE, ResourceARN=rule["Arn"]):
+            items.append(Item("rule", rule["Name"], tag_dict(reply), None, partial(delete, rule["Name"])))
     return items
 
 

@@ -69,6 +69,14 @@ class Kind(Enum):
 
 
 THROTTLES = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled"}
+# Refusals that last only while an earlier change spreads through AWS.
+SETTLING = {
+    "AWS.SimpleQueueService.QueueDeletedRecently",
+    "ConcurrentModificationException",
+    "InvalidSnapshot.InUse",
+    "QueueDeletedRecently",
+    "TooManyUpdates",
+}
 
 # A new template may not be visible yet, and a deleted one is made again.
 TEMPLATE_MISSING = {
@@ -83,7 +91,10 @@ _CODES = {
     Kind.NO_CREDENTIALS: {
         "AuthFailure",
         "Blocked",
+        "BlockedException",
         "InvalidClientTokenId",
+        "InvalidIdentityToken",
+        "InvalidSignatureException",
         "NoCredentialsError",
         "OptInRequired",
         "PendingVerification",
@@ -105,7 +116,13 @@ _CODES = {
     Kind.PRICE: {"SpotMaxPriceTooLow"},
     Kind.THROTTLE: THROTTLES,
     Kind.TRANSIENT: TEMPLATE_MISSING,
-    Kind.CONFIGURATION: {"ClientException", "ClusterNotFoundException", "NoSuchEntity"},
+    Kind.CONFIGURATION: {
+        "ClientException",
+        "ClusterNotFoundException",
+        "NoSuchEntity",
+        "PlatformTaskDefinitionIncompatibilityException",
+        "UnsupportedFeatureException",
+    },
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
 
