@@ -27,6 +27,7 @@ _CODES = {
     "capacity is unavailable": "InsufficientCapacity",
     "limit on the number of": "VcpuLimitExceeded",
     "rate exceeded": "Throttling",
+    "request limit exceeded": "Throttling",  # EC2's, when ECS looks up the subnets and groups for us.
     "taskdefinition": "TaskDefinitionMissing",
 }
 
@@ -38,7 +39,7 @@ class FargateBackend(Tasks):
     def __init__(self, cloud: Cloud, region: str, settings: EcsSettings) -> None:
         super().__init__(cloud.aws, region, settings.cluster)
         self._cloud, self._settings = cloud, settings
-        self.bucket = Bucket(f"Fargate in {region}", burst=100, per_second=20)
+        self.bucket = Bucket(f"Fargate in {region}", burst=20, per_second=20)
         self.templates = TaskDefinitions(cloud.aws, region, cloud.installation)
 
     async def pools(self, order: Order) -> list[Pool]:
@@ -134,15 +135,13 @@ class FargateBackend(Tasks):
         stream: Reply = {
             "logGroupName": self._settings.log_group,
             "logStreamName": f"{LOG_PREFIX}/{CONTAINER}/{node.id}",
+            "limit": LOG_LINES,
         }
         lines: list[str] = []
         # Pages run backwards from the end, and any of them may be empty.
         for _ in range(MAX_LOG_PAGES):
-            try:
-                page = await self._aws.call(self.region, "logs.get_log_events", limit=LOG_LINES, **stream)
-            except AwsError as error:
-                if error.code != "ResourceNotFoundException":
-                    raise
+            page = await self._aws.try_call(self.region, "logs.get_log_events", "ResourceNotFoundException", **stream)
+            if page is None:
                 break
             lines[:0] = (f"{event['message']}\n" for event in page["events"])
             if len(lines) >= LOG_LINES or page.get("nextBackwardToken") == stream.get("nextToken"):
