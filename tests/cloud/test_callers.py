@@ -181,6 +181,7 @@ def test_a_request_s_tasks_include_those_that_have_stopped(aws, cloud, client, o
         launchType="FARGATE",
         networkConfiguration={"awsvpcConfiguration": {"subnets": aws.subnets}},
         startedBy=started_by(uid),
+        tags=[{"key": "ParslRequestId", "value": uid}],
     )
     cloud.kill(reply["tasks"][0]["taskArn"].rpartition("/")[2])
     assert sorted(node.alive for node in run(Tasks(client, REGION, cluster).of_request(uid))) == [False, True]

@@ -153,12 +153,13 @@ def test_tokens_capacity_and_listing(cloud, ecs):
 
     def listed(**filters):
         pages = ecs.client.get_paginator("list_tasks").paginate(
-            cluster=ecs.cluster, startedBy="lister", PaginationConfig={"PageSize": 1}, **filters
+            cluster=ecs.cluster, PaginationConfig={"PageSize": 1}, **filters
         )
         return list(pages.search("taskArns"))
 
     ecs.client.stop_task(cluster=ecs.cluster, task=arns[0])
-    assert (listed(desiredStatus="STOPPED"), listed()) == (arns[:1], arns[1:])
+    assert listed(startedBy="lister") == arns[1:]
+    assert set(listed(desiredStatus="STOPPED")) & set(arns) == {arns[0]}
 
 
 def test_bad_requests_are_refused(cloud, ecs):

@@ -1,10 +1,13 @@
 """A handover whose command ends while the operator is down."""
 
+import pytest
+
 from parsl_ephemeral_api.meta import SPARE_ANNOTATION
 from tests.harness import eventually
 
 
-def test_a_command_that_ended_while_the_operator_was_down_is_not_run_again(site, tmp_path):
+@pytest.mark.parametrize("forgotten", [False, True], ids=["nodes known", "nodes forgotten"])
+def test_a_command_that_ended_while_the_operator_was_down_is_not_run_again(site, tmp_path, forgotten):
     nodes = site.running("donor", workflowID="w", command=f"touch {tmp_path}/begun; sleep 600")
     eventually((tmp_path / "begun").exists)
     site.patch("donor", {"metadata": {"annotations": {SPARE_ANNOTATION: "600"}}})
@@ -15,6 +18,8 @@ def test_a_command_that_ended_while_the_operator_was_down_is_not_run_again(site,
     site.sandbox.operator.kill()
     site.cloud.release("SendCommand")
     site.wait_no_instances()
+    if forgotten:
+        site.cloud.fail("CreateTags", "InvalidInstanceID.NotFound", times=None)
     site.sandbox.operator.start()
     assert site.wait("heir", reason="CommandFailed", exitCode=9)["instanceIDs"] == nodes
     assert (tmp_path / "out").read_text() == "ran\n"

@@ -33,12 +33,17 @@ class Commands:
             try:
                 sent.append((batch, await self._send(region, batch, script, token)))
             except AwsError:
-                if await self._outcome(region, batch, token, None) != "Success":
+                if not await self.has_run(region, batch, token):
                     raise
         for batch, command_id in sent:
             if (status := await self._outcome(region, batch, token, command_id)) != "Success":
                 return f"The SSM command {command_id} ended as {status}."
         return None
+
+    async def has_run(self, region: str, ids: list[str], token: str) -> bool:
+        """Whether an earlier `run` under this token succeeded."""
+        outcomes = [await self._outcome(region, batch, token, None) for batch in batches(ids, MAX_TARGETS)]
+        return set(outcomes) == {"Success"}
 
     async def _send(self, region: str, ids: list[str], script: str, token: str = "") -> str:
         reply = await self._aws.call(

@@ -71,12 +71,10 @@ class Tasks:
 
     async def of_request(self, uid: str) -> list[Node]:
         """Ended ones too, lest they be launched again. In this order, one that stops meanwhile is not missed."""
-        nodes = {
-            each.node.id: each.node
-            for status in ("RUNNING", "STOPPED")
-            for each in await self.listed(startedBy=started_by(uid), desiredStatus=status)
-        }
-        return list(nodes.values())
+        running = await self.listed(startedBy=started_by(uid))
+        # ECS documents startedBy as a filter that stands alone.
+        stopped = (each for each in await self.listed(desiredStatus="STOPPED") if each.tags.get(tags.REQUEST) == uid)
+        return list({each.node.id: each.node for each in (*running, *stopped)}.values())
 
     async def stop(self, task_id: str) -> Node:
         reply = await self._call("stop_task", task=task_id, reason="parsl-ephemeral ended its block")

@@ -104,17 +104,25 @@ class Handovers:
 
     async def _start(self, request: SpotFleetRequest) -> str | None:
         """Return why the command could not be started, if it could not."""
-        region, installation, commands = (request.status.region or "", self._cloud.installation, self._cloud.commands)
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                rename = Instances(self._cloud.aws, region).tag(_ids(request), tags.of_block(request, "node"))
-                await asyncio.gather(self._keys.deliver(region, request), rename)
-                script = boot.takeover(request, region, installation)
-                return await commands.run(region, _ids(request), script, request.metadata.uid)
+                return await self._run_takeover(request, request.status.region or "")
         except TimeoutError:
             return f"SSM did not start the command in {PATIENCE_SECONDS} s."
         except (AwsError, KubeError, Refusal) as error:
             return f"{error}. Reuse needs the SSM agent on the image, and its rights in the instance profile."
+
+    async def _run_takeover(self, request: SpotFleetRequest, region: str) -> str | None:
+        commands, ids, token = self._cloud.commands, _ids(request), request.metadata.uid
+        try:
+            rename = Instances(self._cloud.aws, region).tag(ids, tags.of_block(request, "node"))
+            await asyncio.gather(self._keys.deliver(region, request), rename)
+        except (AwsError, KubeError, Refusal):
+            # After a long outage the nodes or the Secret may be gone, although the command ran.
+            if await commands.has_run(region, ids, token):
+                return None
+            raise
+        return await commands.run(region, ids, boot.takeover(request, region, self._cloud.installation), token)
 
 
 def _ids(request: SpotFleetRequest) -> list[str]:

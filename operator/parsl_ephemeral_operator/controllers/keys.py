@@ -2,18 +2,27 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from weakref import WeakValueDictionary
+
+from cachetools import TTLCache
 
 from parsl_ephemeral_api import Reason, SpotFleetRequest
 from parsl_ephemeral_api.meta import SECRET_TYPE, core_path
 
+from .. import clock
 from ..aws.client import AwsError
 from ..aws.parameters import MAX_BYTES
+from ..kube.client import KubeError
 from ..policy import boot
 from ..policy.problems import Refusal
 from .context import Context
 
 log = logging.getLogger(__name__)
+
+# SSM takes this long over a deletion, which may undo a new parameter of the same name. A launch does not wait for
+# that: the parameter is stored again afterwards, and nodes keep asking for it.
+DELETION_SECONDS = 30
 
 
 class KeyCourier:
@@ -21,6 +30,7 @@ class KeyCourier:
         self._context = context
         self._delivered: set[tuple[str, str]] = set()
         self._needed_by = context.requests.index(lambda each: None if each.status.released else self._name(each))
+        self._just_deleted: TTLCache[tuple[str, str], bool] = TTLCache(10_000, DELETION_SECONDS, clock.monotonic)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         context.requests.subscribe(self._on_request)
 
@@ -41,6 +51,15 @@ class KeyCourier:
                 value = await self._read_secret(request)
                 await self._context.cloud.parameters.put(region, name, value, request.workflow_id)
                 self._delivered.add((region, name))
+                if self._just_deleted.pop((region, name), False):
+                    self._context.tasks.spawn("key delivery", self._deliver_again(region, name))
+
+    async def _deliver_again(self, region: str, name: str) -> None:
+        await asyncio.sleep(DELETION_SECONDS)
+        if request := next(iter(self._needed_by.get(name, {}).values()), None):
+            self._delivered.discard((region, name))
+            with suppress(AwsError, KubeError, Refusal):  # Then the next launch delivers it.
+                await self.deliver(region, request)
 
     async def _read_secret(self, request: SpotFleetRequest) -> str:
         name = request.spec.secret_name or ""
@@ -60,6 +79,7 @@ class KeyCourier:
             if name in self._needed_by:
                 return False
             self._delivered.discard((region, name))
+            self._just_deleted[region, name] = True
             try:
                 await self._context.cloud.parameters.delete(region, name)
             except AwsError as error:

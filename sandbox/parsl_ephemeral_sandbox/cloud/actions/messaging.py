@@ -8,10 +8,15 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from moto.sqs.models import SQSBackend
+
 from .. import account
 from ..wire import AwsError, Call, Json, Reply
 from ..world import World
 from .registry import action
+
+# `receive_message` drops what has expired. moto's own check reads all of a queue's attributes for each message.
+SQSBackend.is_message_valid_based_on_retention_period = lambda *_: True  # type: ignore[method-assign]
 
 
 @action("sqs", "ReceiveMessage")

@@ -135,7 +135,13 @@ async def describe_tasks(world: World, call: Call) -> Json:
 @action("ecs", "ListTasks")
 async def list_tasks(world: World, call: Call) -> Json:
     cluster, params = _cluster(call), call.params
-    if "startedBy" in params and params.keys() & {"family", "launchType", "serviceName", "containerInstance"}:
+    if "startedBy" in params and params.keys() & {
+        "family",
+        "launchType",
+        "serviceName",
+        "containerInstance",
+        "desiredStatus",
+    }:
         raise invalid("cannot specify startedBy with other arguments")
 
     def keep(task: Task) -> bool:

@@ -1,0 +1,43 @@
+"""SSM's slow deletion of a parameter, on a clock that jumps."""
+
+import asyncio
+from types import SimpleNamespace
+
+from parsl_ephemeral_api.meta import SECRET_TYPE
+from parsl_ephemeral_operator.controllers.context import Context
+from parsl_ephemeral_operator.controllers.keys import KeyCourier
+from parsl_ephemeral_operator.settings import Settings
+from tests.simulation.world import JumpingLoop
+
+
+def test_keys_that_a_slow_deletion_takes_from_the_next_block_are_stored_again():
+    stored = {}
+
+    async def put(region, name, value, workflow):
+        stored[name] = value
+
+    async def delete(region, name):
+        asyncio.get_running_loop().call_later(20, stored.pop, name)
+
+    async def find(path):
+        return {"type": SECRET_TYPE, "data": {"key": "a2V5"}}
+
+    def request(name):
+        metadata = {"name": name, "namespace": "ns", "uid": name, "resourceVersion": "1"}
+        return {"metadata": metadata, "spec": {"secretName": "keys"}}
+
+    async def two_blocks():
+        context = Context(Settings("here"), SimpleNamespace(find=find), None)
+        context.cloud.parameters = SimpleNamespace(put=put, delete=delete)
+        courier = KeyCourier(context)
+        context.requests.observe(request("first"))
+        await courier.deliver("region", context.requests.get(("ns", "first")))
+        context.requests.observe_deletion(request("first"))
+        await asyncio.sleep(1)
+        context.requests.observe(request("second"))
+        await courier.deliver("region", context.requests.get(("ns", "second")))
+        await asyncio.sleep(31)
+
+    with asyncio.Runner(loop_factory=JumpingLoop) as runner:
+        runner.run(two_blocks())
+    assert stored == {"/parsl-ephemeral/here/ns/keys": "key a2V5"}
