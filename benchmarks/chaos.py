@@ -1,5 +1,6 @@
 """Runs Parsl tasks in the sandbox under random faults, then checks every result and every instance.
 
+One executor launches every block afresh, one scales in and out over warm nodes, and one runs on Fargate.
 The seed fixes the order of the faults. What each one hits depends on timing.
 """
 
@@ -12,7 +13,7 @@ import time
 from collections import Counter
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import parsl
 import typer
@@ -22,47 +23,66 @@ from parsl_ephemeral_sandbox import Sandbox
 from parsl_ephemeral_sandbox.cloud.client import CloudError
 from parsl_ephemeral_sandbox.control_plane import ControlPlane
 
-BLOCKS = 4
-TASKS_IN_FLIGHT = 12
+BLOCKS = {"cold": 4, "warm": 2, "fargate": 2}
+TASKS_PER_BLOCK = 3
+IDLE_SECONDS = 0.5
 PAUSE_SECONDS = 0.5
 DRAIN_SECONDS = 120
-THROTTLE = "RequestLimitExceeded"
+THROTTLES = {
+    "RequestLimitExceeded": ["CreateFleet", "TerminateInstances", "CreateTags", *["DescribeInstances"] * 3],
+    "ThrottlingException": ["RunTask", "StopTask", "ListTasks", "SendCommand"],
+}
 LOST_REPLY = "InternalError"
 
 
-@parsl.python_app
-def digest(number: int) -> str:
+def digest(number: int) -> tuple[str, str, str]:
+    """The result, and the node and the block that gave it."""
     import hashlib
+    import os
     import time
 
     time.sleep(0.3)
-    return hashlib.sha256(str(number).encode()).hexdigest()
+    result = hashlib.sha256(str(number).encode()).hexdigest()
+    return result, os.environ["PARSL_EPHEMERAL_NODE"], os.environ["PARSL_WORKER_BLOCK_ID"]
 
 
 class Workload(threading.Thread):
-    """Keeps the workers supplied with tasks until it is told to finish."""
+    """Keeps one executor supplied with tasks until it is told to finish."""
 
-    def __init__(self) -> None:
+    def __init__(self, executor: EphemeralExecutor) -> None:
         super().__init__(daemon=True)
-        self.futures: list[Future[str]] = []
+        self.futures: list[Future[tuple[str, str, str]]] = []
+        self.executor, self._app = executor, parsl.python_app(digest, executors=[executor.label])
         self._finishing = threading.Event()
 
     def run(self) -> None:
+        provider = self.executor.provider
         while not self._finishing.wait(0.05):
-            if sum(not future.done() for future in self.futures) < TASKS_IN_FLIGHT:
-                self.futures.append(digest(len(self.futures)))
+            waiting = sum(not future.done() for future in self.futures)
+            # Warm nodes get their tasks in bursts, each once Parsl has scaled in after the last.
+            if provider.warm_pool_size and (waiting or self._has_blocks()):
+                continue
+            for _ in range(TASKS_PER_BLOCK * provider.max_blocks - waiting):
+                self.futures.append(self._app(len(self.futures)))
 
-    def finish(self) -> int:
-        """Wait for the tasks, and count those that failed, hung or gave a wrong result."""
+    def _has_blocks(self) -> bool:
+        return any(not status.terminal for status in self.executor.status_facade.values())
+
+    def finish(self) -> None:
         self._finishing.set()
         self.join()
-        wait(self.futures, DRAIN_SECONDS)
-        return sum(
-            not future.done()
-            or future.exception() is not None
-            or future.result() != hashlib.sha256(str(number).encode()).hexdigest()
-            for number, future in enumerate(self.futures)
-        )
+
+    def results(self) -> dict[int, tuple[str, str, str]]:
+        return {n: future.result() for n, future in enumerate(self.futures) if future.done() and not future.exception()}
+
+    def bad_results(self) -> int:
+        """How many tasks failed, hung or gave a wrong result."""
+        right = sum(result[0] == hashlib.sha256(str(n).encode()).hexdigest() for n, result in self.results().items())
+        return len(self.futures) - right
+
+    def nodes(self) -> Counter[str]:
+        """For each node, under how many blocks it has finished a task."""
+        return Counter(node for node, _ in {result[1:] for result in self.results().values()})
 
 
 class Saboteur:
@@ -88,9 +108,8 @@ class Saboteur:
     def faults(self) -> Counter[str]:
         """Those that took effect. An error that no call has met yet does not count."""
         errors = Counter(call["error"] for call in self._cloud.calls() if call["caller"] == "operator")
-        return self._done + Counter(
-            {"Throttled EC2 calls": errors[THROTTLE], "Launches whose reply was lost": errors[LOST_REPLY]}
-        )
+        throttled = sum(errors[code] for code in THROTTLES)
+        return self._done + Counter({"Throttled calls": throttled, "Calls whose reply was lost": errors[LOST_REPLY]})
 
     def _reclaim(self) -> None:
         if nodes := [each["id"] for each in self._cloud.instances() if each["id"] not in self._reclaimed]:
@@ -105,11 +124,12 @@ class Saboteur:
                     self._done["Reclaims with no event"] += 1
 
     def _throttle(self) -> None:
-        action = self._details.choice(["CreateFleet", "TerminateInstances", *["DescribeInstances"] * 3])
-        self._cloud.fail(action, THROTTLE)
+        choices = [(action, code) for code, actions in THROTTLES.items() for action in actions]
+        self._cloud.fail(*self._details.choice(choices))
 
     def _lose_reply(self) -> None:
-        self._cloud.fail("CreateFleet", LOST_REPLY, where="after")
+        action = self._details.choice(["CreateFleet", "CreateFleet", "RunTask", "SendCommand"])
+        self._cloud.fail(action, LOST_REPLY, where="after")
 
     def _kill_operator(self) -> None:
         self._sandbox.operator.kill()
@@ -123,22 +143,29 @@ class Saboteur:
         self._done["API server restarts"] += 1
 
 
-def spot_provider() -> EphemeralProvider:
-    return EphemeralProvider(
-        use_spot=True,
-        instance_types=["m5.large", "m5a.large", "c5.large"],
-        init_blocks=BLOCKS,
-        min_blocks=BLOCKS,
-        max_blocks=BLOCKS,
+def spot_executor(label: str, **options: Any) -> EphemeralExecutor:
+    blocks = dict.fromkeys(("init_blocks", "min_blocks", "max_blocks"), BLOCKS[label])
+    provider = EphemeralProvider(use_spot=True, **blocks | options)
+    return EphemeralExecutor(provider=provider, label=label, address="127.0.0.1", max_workers_per_node=1)
+
+
+def configuration(sandbox: Sandbox) -> parsl.Config:
+    types = ["m5.large", "m5a.large", "c5.large"]
+    return parsl.Config(
+        executors=[
+            spot_executor("cold", instance_types=types),
+            spot_executor("warm", instance_types=types, init_blocks=0, min_blocks=0, warm_pool_size=BLOCKS["warm"]),
+            spot_executor("fargate", mode="serverless"),
+        ],
+        retries=20,
+        strategy_period=0.5,
+        max_idletime=IDLE_SECONDS,
+        run_dir=str(sandbox.folder / "runinfo"),
     )
 
 
-def configuration(sandbox: Sandbox, provider: EphemeralProvider) -> parsl.Config:
-    executor = EphemeralExecutor(provider=provider, address="127.0.0.1", max_workers_per_node=1)
-    return parsl.Config(executors=[executor], retries=20, strategy_period=0.5, run_dir=str(sandbox.folder / "runinfo"))
-
-
 def instances_left(sandbox: Sandbox) -> int:
+    """Fargate tasks count too."""
     deadline = time.monotonic() + DRAIN_SECONDS
     while (left := sandbox.cloud.instances()) and time.monotonic() < deadline:
         time.sleep(0.2)
@@ -155,23 +182,39 @@ def main(
         environ = sandbox.environ()
         os.environ.clear()
         os.environ.update(environ)
-        saboteur, workload, provider = Saboteur(sandbox, seed), Workload(), spot_provider()
-        with parsl.load(configuration(sandbox, provider)):
+        saboteur, config = Saboteur(sandbox, seed), configuration(sandbox)
+        with parsl.load(config):
+            workloads = {executor.label: Workload(executor) for executor in config.executors}
             started = time.monotonic()
-            workload.start()
+            for workload in workloads.values():
+                workload.start()
             while saboteur.faults().total() < faults and time.monotonic() - started < seconds:
                 time.sleep(PAUSE_SECONDS)
                 saboteur.strike()
             elapsed, struck = time.monotonic() - started, saboteur.faults()
-            done_meanwhile = sum(future.done() for future in workload.futures)
-            bad_results = workload.finish()
+            for workload in workloads.values():
+                workload.finish()
+            futures = [future for workload in workloads.values() for future in workload.futures]
+            done_meanwhile = sum(future.done() for future in futures)
+            wait(futures, DRAIN_SECONDS)
+            bad_results = sum(workload.bad_results() for workload in workloads.values())
+        # Warm nodes are meant to outlive their executor. The others must go without their provider's help.
+        workloads["warm"].executor.provider.shutdown()
         left = instances_left(sandbox)
-        provider.shutdown()
-        launched = Counter(each["tags"]["ParslBlockId"] for each in sandbox.cloud.instances(live=False))
+        for executor in config.executors:
+            executor.provider.shutdown()
+        nodes = sandbox.cloud.instances(live=False)
+        # A handover changes a node's block tag. This one stays.
+        launched = Counter(each["tags"]["ParslRequestId"] for each in nodes)
+        fargate = {each["id"] for each in nodes if each["type"] == "fargate"}
+        required = {
+            "Handovers, with results from both blocks": sum(n - 1 for n in workloads["warm"].nodes().values()),
+            "Fargate tasks that gave results": len(fargate & workloads["fargate"].nodes().keys()),
+        }
         violations = {
             "Wrong, failed or missing results": bad_results,
             "Blocks that launched more than they asked for": sum(count > 1 for count in launched.values()),
-            "Instances left": left,
+            "Instances and Fargate tasks left": left,
             "Background tasks that died": sandbox.operator.log.read_text().count("The background task"),
         }
     figures = {
@@ -179,16 +222,20 @@ def main(
         "Seconds under faults": round(elapsed),
         "Faults": struck.total(),
         **{f"  {name}": count for name, count in sorted(struck.items())},
-        "Tasks": len(workload.futures),
+        "Tasks": len(futures),
+        **{f"  On the {label} executor": len(workload.futures) for label, workload in workloads.items()},
         "  Finished under faults": done_meanwhile,
-        "Instances launched": launched.total(),
+        "Instances launched": len(nodes) - len(fargate),
+        "Fargate tasks launched": len(fargate),
     }
-    for name, value in (figures | violations).items():
+    for name, value in (figures | required | violations).items():
         print(f"{name:<48}{value:>6}")
     if struck.total() < faults:
         raise SystemExit(f"Only {struck.total()} of {faults} faults took effect in {seconds:g} s.")
     if broken := [name for name, count in violations.items() if count]:
         raise SystemExit(f"Failed: {'; '.join(broken)}.")
+    if missing := [name for name, count in required.items() if not count]:
+        raise SystemExit(f"The run proves too little. It had none of these: {'; '.join(missing)}.")
 
 
 if __name__ == "__main__":
