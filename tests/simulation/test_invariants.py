@@ -1,4 +1,4 @@
-"""Random creates, deletes, warnings, faults and crashes, driven through the real controllers."""
+"""Random creates, deletes, handovers, warnings, faults and crashes, driven through the real controllers."""
 
 import asyncio
 import itertools
@@ -9,10 +9,12 @@ from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
-from hypothesis import HealthCheck, given, settings
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from parsl_ephemeral_api import EphemeralBlock, FleetClass, SpotFleetRequest
+from parsl_ephemeral_api.meta import SPARE_ANNOTATION
 from parsl_ephemeral_operator import clock
 from parsl_ephemeral_operator.aws.client import Aws, AwsError, tag_dict
 from parsl_ephemeral_operator.controllers.context import Context
@@ -23,6 +25,8 @@ from parsl_ephemeral_operator.settings import Settings
 from tests.simulation.world import CATALOG, TYPES, ZONES, ApiServer, Ec2, JumpingLoop, now
 
 LIMIT = 5
+RUNS = int(os.environ.get("SIMULATION_RUNS", 120))
+FINISHED = ("Failed", "Succeeded")
 TARGETS = [
     "create_fleet",
     "terminate_instances",
@@ -32,6 +36,7 @@ TARGETS = [
     "POST",
     "DELETE",
 ]
+HANDOVER_TARGETS = ["send_command", "list_commands", "create_tags", "terminate_instances", "PATCH"]
 FAULTS = ["crash before", "crash after", "refuse", "lose request", "lose reply", "delay"]
 
 
@@ -91,7 +96,9 @@ class Run(logging.Handler):
     def __init__(self):
         super().__init__(logging.WARNING)
         self.violations, self.faults, self.watch_lag = [], {}, 0.001
-        self.api, self.ec2 = ApiServer(self.violations), Ec2(self.check_launches)
+        self.api = ApiServer(self.violations, self.check_holders)
+        self.ec2 = Ec2(self.check_launches, self.check_terminations)
+        self.struck, self.handovers, self.met = set(), set(), []
         self.wanted, self.warned, self.harmed, self.names = {}, set(), set(), itertools.count()
         self.process, self.background = None, []
         spec = {"region": "us-east-1", "subnetIDs": list(ZONES), "securityGroupIDs": ["sg"], "instanceProfile": "p"}
@@ -116,25 +123,49 @@ class Run(logging.Handler):
             asyncio.get_running_loop().call_later(downtime, self.boot)
 
     def next_fault(self, target):
-        return self.faults[target].pop(0) if self.faults.get(target) else None
+        if fault := self.faults[target].pop(0) if self.faults.get(target) else None:
+            self.met.append(fault)
+        return fault
 
     def check_launches(self):
-        launched = Counter(tag_dict(each)["ParslBlockId"] for each in self.ec2.instances.values())
+        launched = Counter(each["launched_by"] for each in self.ec2.instances.values())
         self.violations += [f"{name} launched {n}" for name, n in launched.items() if n > self.wanted[name]]
         if len(self.ec2.live()) > LIMIT:
             self.violations.append(f"{len(self.ec2.live())} instances are over the limit")
+
+    def holdings(self):
+        """Each node that an unfinished request takes to be live, with that request."""
+        for raw in self.api.objects[SpotFleetRequest.plural].values():
+            if (status := raw.get("status", {})).get("phase") not in FINISHED:
+                yield from ((node["id"], raw) for node in status.get("nodes", []) if node["state"] != "Terminated")
+
+    def check_holders(self):
+        holdings = list(self.holdings())
+        holders = Counter(node for node, _ in holdings)
+        self.violations += [f"{node} is live in {n} unfinished requests" for node, n in holders.items() if n > 1]
+        self.handovers |= {(raw["metadata"]["name"], stage(raw)) for _, raw in holdings if stage(raw)}
+
+    def check_terminations(self, ids):
+        """Only its heir may end a node that was handed over, and it first stores why."""
+        for node, raw in self.holdings():
+            if node in ids and stage(raw) != "Failed" and "deletionTimestamp" not in raw["metadata"]:
+                self.violations.append(f"{node} was terminated under {raw['metadata']['name']}")
 
     def resources(self):
         return [
             (kind, raw) for kind in (EphemeralBlock, SpotFleetRequest) for raw in self.api.objects[kind.plural].values()
         ]
 
+    def owners(self):
+        return [(kind, raw) for kind, raw in self.resources() if not raw["metadata"].get("ownerReferences")]
+
     # The steps.
 
-    def create(self, kind, nodes, capacity_type):
+    def create(self, kind, nodes, capacity_type, workflow=None):
         name = f"n{next(self.names)}"
         self.wanted[name] = nodes
         spec = {"command": "work", "instanceTypes": TYPES, "nodes": nodes, "capacityType": capacity_type}
+        spec |= {"workflowID": workflow} if workflow else {}
         self.api.call("POST", kind.path("ns"), {"metadata": {"name": name, "namespace": "ns"}, "spec": spec})
 
     def delete(self, index):
@@ -143,17 +174,28 @@ class Run(logging.Handler):
             self.harmed.add(raw["metadata"]["name"].split("-")[0])
             self.api.call("DELETE", kind.path("ns", raw["metadata"]["name"]))
 
+    def spare(self, index, seconds):
+        """Scale in a resource, a running one if there is any."""
+        owners = self.owners()
+        if choices := [each for each in owners if each[1].get("status", {}).get("phase") == "Running"] or owners:
+            kind, raw = choices[index % len(choices)]
+            patch = {"metadata": {"annotations": {SPARE_ANNOTATION: str(seconds)}}}
+            self.api.call("PATCH", kind.path("ns", raw["metadata"]["name"]), patch)
+
     def strike(self, index, how):
         if live := self.ec2.live():
             instance = live[index % len(live)]
-            name, instance_id = tag_dict(instance)["ParslBlockId"], instance["InstanceId"]
+            instance_id = instance["InstanceId"]
             if how == "warn":
-                self.warned.add(name)
+                self.warned.add(instance["launched_by"])
                 self.ec2.warn(instance_id)
                 asyncio.get_running_loop().call_later(120, self.ec2.end, instance_id, sightings.RECLAIMED)
             else:
                 self.ec2.end(instance_id, sightings.POWERED_OFF if how in (0, 1) else how, how)
-            self.harmed.add(name)
+            self.struck.add(instance_id)
+
+    def idle(self):
+        pass
 
     def fault(self, target, faults):
         self.faults.setdefault(target, []).extend(faults)
@@ -170,6 +212,7 @@ class Run(logging.Handler):
         await asyncio.sleep(60)
         self.faults.clear()
         await asyncio.sleep(400)
+        assert self.violations == []
         self.check_rest()
         for kind, raw in self.resources():
             with suppress(KubeError):
@@ -184,24 +227,39 @@ class Run(logging.Handler):
     def check_rest(self):
         """Once the faults have stopped, each resource is in the state that it should be in."""
         live = Counter(tag_dict(each)["ParslBlockId"] for each in self.ec2.live())
-        owners = {
-            raw["metadata"]["name"]: raw for _, raw in self.resources() if not raw["metadata"].get("ownerReferences")
-        }
+        owners = {raw["metadata"]["name"]: raw for _, raw in self.owners()}
         assert live.keys() <= owners.keys(), "an instance outlived its resource"
         for name, raw in owners.items():
             status = raw["status"]
             assert "deletionTimestamp" not in raw["metadata"], status
             if name in self.warned:
-                assert status["phase"] in ("Failed", "Succeeded"), status
-            if status["phase"] in ("Failed", "Succeeded"):
+                assert status["phase"] in FINISHED, status
+            if status["phase"] in FINISHED:
                 assert live[name] == 0, status
-                assert name in self.harmed or status["reason"] in ("InsufficientCapacity", "CloudError", "Throttled"), (
+                harmed = name in self.harmed or self.struck.intersection(status.get("instanceIDs", ()))
+                assert harmed or status["reason"] in ("InsufficientCapacity", "CloudError", "Throttled", "ScaledIn"), (
                     status
                 )
             elif status["reason"] == "ClassLimitReached":
                 assert live.total() + self.wanted[name] > LIMIT, status
             else:
                 assert (status["phase"], status["runningNodes"]) == ("Running", live[name]), status
+
+
+def stage(request):
+    return (request["status"].get("handover") or {}).get("stage")
+
+
+def simulate(steps):
+    async def main():
+        run, logger = Run(), logging.getLogger("parsl_ephemeral_operator")
+        with patch.multiple(logger, handlers=[run], propagate=False):
+            await run.play(steps)
+        run.crash(10**9)
+        return run
+
+    with patch.object(clock, "now", now), asyncio.Runner(loop_factory=JumpingLoop) as runner:
+        return runner.run(main())
 
 
 def step(name, *arguments):
@@ -218,32 +276,105 @@ conditions = {
     "lose_events": st.booleans(),
     "forgetful": st.booleans(),
 }
+delete = step("delete", index)
+strike = step("strike", index, one_of(["warn", 0, 1, sightings.RECLAIMED, "Server.InternalError"]))
+faults = st.lists(one_of([None, *FAULTS]), min_size=1, max_size=4)
+crash = step("crash", one_of([0.1, 5, 50]))
+weather = step("weather", one_of([0.001, 0.5, 20]), st.fixed_dictionaries({}, optional=conditions))
 STEP = st.one_of(
     create,
     create.map(tuple),
-    step("delete", index),
-    step("strike", index, one_of(["warn", 0, 1, sightings.RECLAIMED, "Server.InternalError"])),
-    step("fault", one_of(TARGETS), st.lists(one_of([None, *FAULTS]), min_size=1, max_size=4)),
-    step("fault", one_of(["create_fleet", "PATCH"]), st.lists(one_of([None, *FAULTS]), min_size=1, max_size=4)),
-    step("crash", one_of([0.1, 5, 50])),
-    step("weather", one_of([0.001, 0.5, 20]), st.fixed_dictionaries({}, optional=conditions)),
+    delete,
+    strike,
+    step("fault", one_of(TARGETS), faults),
+    step("fault", one_of(["create_fleet", "PATCH"]), faults),
+    crash,
+    weather,
 )
+TROUBLE = st.one_of(
+    delete,
+    strike,
+    step("fault", one_of(HANDOVER_TARGETS), faults),
+    step("fault", st.just("PATCH"), faults),
+    crash,
+    weather,
+    step("weather", st.just(0.001), one_of([{"command_result": each} for each in ("Success", "Failed", "InProgress")])),
+)
+REPEATABLE = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 
-@settings(
-    max_examples=int(os.environ.get("SIMULATION_RUNS", 120)),
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@st.composite
+def relays(draw):
+    """Rounds in which a workflow scales in and then out, with trouble before, between and after."""
+    kinds, moment = one_of([EphemeralBlock, SpotFleetRequest]), one_of([0, 0.01, 0.03, 0.1, 0.4, 1, 2])
+    create = step("create", kinds, st.just(draw(st.integers(1, 2))), st.just("Spot"), st.just("workflow"))
+    scale_in = st.lists(st.tuples(step("spare", index, one_of([3, 20, 120])), moment), min_size=1, max_size=2)
+    scale_out = st.lists(st.tuples(create, moment), min_size=1, max_size=2)
+    trouble = st.lists(st.tuples(TROUBLE, moment), max_size=2)
+    steps = draw(scale_out)
+    for _ in range(draw(st.integers(2, 4))):
+        steps.append((("idle",), draw(one_of([5, 1, 30]))))
+        for part in (scale_in, trouble, scale_out, trouble):
+            steps += draw(part)
+    return steps
+
+
+@settings(REPEATABLE, max_examples=RUNS)
 @given(st.lists(st.tuples(STEP, one_of([0, 0.01, 0.4, 1, 2, 30, 200])), min_size=8, max_size=30))
 def test_nothing_leaks_launches_twice_changes_its_end_or_exceeds_the_limit(steps):
-    async def main():
-        run, logger = Run(), logging.getLogger("parsl_ephemeral_operator")
-        with patch.multiple(logger, handlers=[run], propagate=False):
-            await run.play(steps)
-        run.crash(10**9)
+    simulate(steps)
 
-    with patch.object(clock, "now", now), asyncio.Runner(loop_factory=JumpingLoop) as runner:
-        runner.run(main())
+
+def test_a_node_that_is_handed_over_has_one_holder_and_outlives_its_donor():
+    stages = Counter()
+
+    # Shrinking these takes longer than a test may.
+    @settings(REPEATABLE, max_examples=RUNS // 3, phases=[Phase.generate])
+    @given(relays())
+    def search(steps):
+        stages.update(stage for _, stage in simulate(steps).handovers)
+
+    search()
+    assert stages["Done"], "no handover took place"
+    assert stages["Failed"], "no handover failed"
+
+
+ONE_NODE = "create", SpotFleetRequest, 1, "Spot", "workflow"
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    ("target", "earlier_calls", "command_result"),
+    [
+        pytest.param("PATCH", 1, "Success", id="claiming"),
+        pytest.param("PATCH", 2, "Success", id="letting go"),
+        pytest.param("send_command", 0, "Success", id="starting"),
+        pytest.param("terminate_instances", 0, "Failed", id="discarding"),
+    ],
+)
+def test_each_step_of_a_handover_may_fail_as_the_donor_runs_out_of_time(target, earlier_calls, command_result, fault):
+    """These windows are too narrow for the search to be sure of hitting."""
+    run = simulate(
+        [
+            (ONE_NODE, 5),
+            (("spare", 0, 3), 1),
+            (("fault", target, [*[None] * earlier_calls, fault]), 0),
+            (ONE_NODE, 0),
+            (("weather", 20, {"command_result": command_result}), 0),
+        ]
+    )
+    assert run.met == [fault]
+
+
+def test_a_node_may_be_lost_while_both_its_donor_and_its_heir_list_it():
+    run = simulate(
+        [
+            (ONE_NODE, 5),
+            (("spare", 0, 120), 1),
+            (("weather", 0.001, {"lose_events": True}), 0),
+            (("strike", 0, "Server.InternalError"), 0),
+            (("fault", "PATCH", [None, "crash after"]), 0),  # The heir's finalizer, and then its claim.
+            (ONE_NODE, 0),
+        ]
+    )
+    assert ("n1", "Failed") in run.handovers

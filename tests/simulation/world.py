@@ -14,7 +14,7 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 from parsl_ephemeral_api.meta import GROUP
-from parsl_ephemeral_operator.aws.client import AwsError, tag_dict
+from parsl_ephemeral_operator.aws.client import AwsError, tag_dict, tag_list
 from parsl_ephemeral_operator.kube.client import KubeError
 from parsl_ephemeral_operator.policy import notices
 
@@ -43,10 +43,10 @@ def now():
 
 
 class ApiServer:
-    def __init__(self, violations):
+    def __init__(self, violations, on_change):
         self.objects = defaultdict(dict)
         self.watcher = lambda plural, raw, deleted: None
-        self._violations, self._versions = violations, itertools.count(1)
+        self._violations, self._on_change, self._versions = violations, on_change, itertools.count(1)
 
     def call(self, method, path, body=None):
         if GROUP not in path:
@@ -66,6 +66,8 @@ class ApiServer:
             if (body or {}).get("preconditions", {}).get("uid") not in (None, new["metadata"]["uid"]):
                 raise KubeError(409, "another object")
             new["metadata"].setdefault("deletionTimestamp", now().isoformat())
+        elif isinstance(body, dict) and "metadata" in body:
+            new["metadata"].setdefault("annotations", {}).update(body["metadata"]["annotations"])
         elif isinstance(body, dict):
             new["status"] = new.get("status", {}) | body["status"]
         elif body[0]["value"] != new["metadata"]["resourceVersion"]:
@@ -91,17 +93,20 @@ class ApiServer:
         self.objects[plural][metadata["name"]] = new
         if deleted := "deletionTimestamp" in metadata and not metadata.get("finalizers"):
             del self.objects[plural][metadata["name"]]
+        self._on_change()
         self.watcher(plural, new, deleted)
         return new
 
 
 class Ec2:
-    """Each method is the action of the same name."""
+    """With SQS and SSM. Each method is the action of the same name."""
 
-    def __init__(self, on_launch):
+    def __init__(self, on_launch, on_termination):
         self.instances, self.queue, self.capacity = {}, {}, float("inf")
         self.visibility_delay, self.lose_events, self.forgetful = 0, False, False
-        self._tokens, self._on_launch, self._numbers = {}, on_launch, itertools.count(1)
+        self.commands, self.command_result = [], "Success"
+        self._tokens, self._numbers = {}, itertools.count(1)
+        self._on_launch, self._on_termination = on_launch, on_termination
         self._arrived = asyncio.Event()
 
     def live(self):
@@ -133,6 +138,7 @@ class Ec2:
             "LaunchTime": now(),
             "State": {"Name": "running"},
             "Tags": call["TagSpecifications"][1]["Tags"],
+            "launched_by": tag_dict(call["TagSpecifications"][1])["ParslBlockId"],
             "visible_at": now() + timedelta(seconds=self.visibility_delay),
         }
         self._state_change(instance_id, "running")
@@ -181,13 +187,35 @@ class Ec2:
         found = copy.deepcopy(list(filter(matches, self.instances.values())))
         return {"Reservations": [{"Instances": found}], "InstanceIds": [each["InstanceId"] for each in found]}
 
+    def _require_visible(self, action, ids):
+        if unknown := [each for each in ids if self.instances[each]["visible_at"] > now()]:
+            raise AwsError(action, "InvalidInstanceID.NotFound", unknown[0], refused=True)
+
+    def create_tags(self, Resources, Tags):
+        self._require_visible("ec2:CreateTags", Resources)
+        for instance in map(self.instances.get, Resources):
+            instance["Tags"] = tag_list(tag_dict(instance) | tag_dict({"Tags": Tags}))
+        return {}
+
     def terminate_instances(self, InstanceIds):
-        if unknown := [each for each in InstanceIds if self.instances[each]["visible_at"] > now()]:
-            raise AwsError("ec2:TerminateInstances", "InvalidInstanceID.NotFound", unknown[0], refused=True)
+        self._require_visible("ec2:TerminateInstances", InstanceIds)
+        self._on_termination(InstanceIds)
         for instance_id in InstanceIds:
             self.end(instance_id, "Client.UserInitiatedShutdown")
         ended = [{"InstanceId": each, "CurrentState": {"Name": "shutting-down"}} for each in InstanceIds]
         return {"TerminatingInstances": ended}
+
+    def send_command(self, InstanceIds, Comment="", **_):
+        if not set(InstanceIds) <= {each["InstanceId"] for each in self.live()}:
+            raise AwsError("ssm:SendCommand", "InvalidInstanceId", "Not in a valid state", refused=True)
+        command = {"CommandId": f"c-{next(self._numbers)}", "InstanceIds": InstanceIds, "Comment": Comment}
+        self.commands.append(command | {"RequestedDateTime": now(), "Status": "InProgress"})
+        asyncio.get_running_loop().call_later(1, self.commands[-1].update, {"Status": self.command_result})
+        return {"Command": dict(self.commands[-1])}
+
+    def list_commands(self, CommandId=None, InstanceId=None, **_):
+        found = (each for each in reversed(self.commands) if CommandId in (None, each["CommandId"]))
+        return {"Commands": [dict(each) for each in found if InstanceId in (None, *each["InstanceIds"])]}
 
     def describe_images(self, Owners=(), **_):
         return {} if Owners else CATALOG
