@@ -41,7 +41,7 @@ def stay_on_loopback(event: str, args: tuple[Any, ...]) -> None:
 def our_provider() -> Callable[..., Any]:
     from parsl_ephemeral import EphemeralProvider
 
-    return lambda warnings, **blocks: EphemeralProvider(use_spot=True, instance_type=PLAN["instance_type"], **blocks)
+    return lambda warnings, **more: EphemeralProvider(use_spot=True, instance_type=PLAN["instance_type"], **more)
 
 
 def ephemeral_peer() -> Callable[..., Any]:
@@ -134,11 +134,11 @@ def nap(seconds: float, log: str) -> None:
     time.sleep(seconds)
 
 
-def startup() -> Json:
+def startup(**options: str) -> Json:
     started = time.time()
     make = IMPORT()
     imported = time.time()
-    make(False)
+    make(False, **options)
     return {"import": imported - started, "construct": time.time() - imported}
 
 

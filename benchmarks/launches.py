@@ -12,6 +12,7 @@ from .contenders import PEERS, each
 from .counts import http_requests
 from .report import OUTPUT, ROOT, Row, at_most, show
 from .rig import BURST, COMMAND, LAUNCH_SECONDS, PER_SECOND, Rig
+from .tools import inspect_and_stop
 
 
 def launch_blocks(rig: Rig, provider: EphemeralProvider, blocks: int) -> tuple[list[float], float]:
@@ -140,14 +141,15 @@ def busy(bench: Bench) -> Rows:
                 provider.status(jobs)
                 polls.append(time.perf_counter() - started)
 
-    for what, times in (("warning to `Failed`", warnings), ("deletion", deletions), ("launch", launches)):
-        ours = f"{show(median(times))}; worst {show(max(times))}"
-        yield Row(f"During a ramp of {blocks:,}, another namespace's {what}", ours, raw=times)
-    yield at_most(f"`submit()`, median of {blocks:,}", median(submits), 0.02, raw=submits)
-    yield Row(
-        f"`status()` of {blocks:,} blocks",
-        f"{show(median(polls))}, {len(urls)} requests",
-        "10 ms, no request",
-        median(polls) <= 0.01 and not urls,
-        raw=polls,
-    )
+        for what, times in (("warning to `Failed`", warnings), ("deletion", deletions), ("launch", launches)):
+            ours = f"{show(median(times))}; worst {show(max(times))}"
+            yield Row(f"During a ramp of {blocks:,}, another namespace's {what}", ours, raw=times)
+        yield at_most(f"`submit()`, median of {blocks:,}", median(submits), 0.02, raw=submits)
+        yield Row(
+            f"`status()` of {blocks:,} blocks",
+            f"{show(median(polls))}, {len(urls)} requests",
+            "10 ms, no request",
+            median(polls) <= 0.01 and not urls,
+            raw=polls,
+        )
+        yield from inspect_and_stop(rig, provider, jobs, bench.size(3, 1))

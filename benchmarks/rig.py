@@ -1,11 +1,14 @@
 """A sandbox with EC2's latencies and token buckets, and what measures need to watch it."""
 
 import itertools
+import subprocess
+import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, Self
 
 import psutil
@@ -123,6 +126,15 @@ class Rig(ExitStack):
         started = time.time()
         self.api.call("DELETE", EphemeralBlock.path(namespace, name))
         return self.wait("Gone", [name]) - started
+
+    def time_command(self, name: str, *args: str, expect: str) -> float:
+        """Seconds that one of our commands takes in the sandbox. It must succeed, and print what is expected."""
+        command, started = [str(Path(sys.executable).with_name(name)), *args], time.perf_counter()
+        done = subprocess.run(command, env=self.sandbox.environ(), capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - started
+        assert done.returncode == 0, done.stderr
+        assert expect in done.stdout, done.stdout[-2000:]
+        return seconds
 
     def region(self) -> Json:
         """An unused region's default network. Each region has its own token buckets and events."""

@@ -1,4 +1,4 @@
-"""The other ways in: kubectl, importing the provider, and the commands."""
+"""The other ways in: kubectl, importing and constructing the provider, and the commands."""
 
 import subprocess
 import sys
@@ -6,6 +6,8 @@ import time
 from importlib.metadata import distribution
 from pathlib import Path
 from statistics import median
+
+from parsl_ephemeral.state import StateStoreType
 
 from . import contenders
 from .bench import Bench, Rows, measure
@@ -33,6 +35,17 @@ def imports(bench: Bench) -> Rows:
     for step, name in (("import", "Importing the provider, with Parsl"), ("construct", "Constructing it")):
         theirs = {peer: result[step] for peer, result in peers.items()}
         yield at_most(name, ours[step], None, peers=each(theirs, show), raw=theirs)
+
+
+@measure
+def stores(bench: Bench) -> Rows:
+    """Each time in a new process, since the stores in AWS import boto3."""
+    rig, bucket = bench.hollow, "state"
+    rig.sandbox.aws("s3").create_bucket(Bucket=bucket)
+    for store in StateStoreType:
+        options = {"state_store_type": store.value} | ({"s3_bucket": bucket} if store == StateStoreType.S3 else {})
+        times = [contenders.prepare(rig, OURS, "startup", **options)()["construct"] for _ in range(bench.size(3, 1))]
+        yield at_most(f"Constructing the provider with the `{store.value}` store", median(times), None, raw=times)
 
 
 @measure

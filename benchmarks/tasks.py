@@ -11,6 +11,7 @@ import parsl
 
 from parsl_ephemeral import EphemeralExecutor
 from parsl_ephemeral.cluster import Json
+from parsl_ephemeral_api import SpotFleetRequest
 from tests.apps import Gated, whereabouts
 from tests.harness import eventually
 
@@ -141,6 +142,33 @@ def fargate(bench: Bench) -> Rows:
     warnings = [rig.time_warning(name) for name in names[:5]]
     yield at_most("A Fargate Spot warning to `Failed`, median", median(warnings), 0.1, raw=warnings)
     provider.shutdown()
+
+
+@measure
+def bake(bench: Bench) -> Rows:
+    rig, delay = bench.working, bench.size(10, 1)
+    provider = rig.provider(bake_ami=True, worker_init=f"sleep {delay}")
+
+    def to_command(number: int) -> float:
+        mark, started = rig.sandbox.folder / f"set-up-{number}", time.time()
+        provider.submit(f"touch {mark}; sleep 3600")
+        eventually(mark.exists)
+        return mark.stat().st_mtime - started
+
+    def image_is_ready() -> bool:
+        return any(each.get("status", {}).get("imageID") for each in rig.api.items(SpotFleetRequest.path())[0])
+
+    cold = to_command(0)
+    eventually(image_is_ready)
+    baked = [to_command(1 + number) for number in range(bench.size(3, 1))]
+    (image,) = rig.cloud.images()
+    assert sum(each["image_id"] == image["id"] for each in rig.cloud.instances()) == len(baked)
+    provider.shutdown()
+    yield Row(
+        f"`submit()` to the command on a baked image, with a {delay} s `worker_init`",
+        f"{show(median(baked))}; cold {show(cold)} ({cold / median(baked):.1f} times)",
+        raw={"cold": cold, "baked": baked},
+    )
 
 
 @measure
