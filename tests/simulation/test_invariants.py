@@ -140,10 +140,10 @@ class Run(logging.Handler):
                 yield from ((node["id"], raw) for node in status.get("nodes", []) if node["state"] != "Terminated")
 
     def check_holders(self):
-        holdings = list(self.holdings())
-        holders = Counter(node for node, _ in holdings)
+        holders = Counter(node for node, _ in self.holdings())
         self.violations += [f"{node} is live in {n} unfinished requests" for node, n in holders.items() if n > 1]
-        self.handovers |= {(raw["metadata"]["name"], stage(raw)) for _, raw in holdings if stage(raw)}
+        requests = self.api.objects[SpotFleetRequest.plural]
+        self.handovers |= {(name, stage(raw)) for name, raw in requests.items() if stage(raw)}
 
     def check_terminations(self, ids):
         """Only its heir may end a node that was handed over, and it first stores why."""
@@ -247,7 +247,7 @@ class Run(logging.Handler):
 
 
 def stage(request):
-    return (request["status"].get("handover") or {}).get("stage")
+    return (request.get("status", {}).get("handover") or {}).get("stage")
 
 
 def simulate(steps):
