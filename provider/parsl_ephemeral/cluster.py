@@ -62,6 +62,7 @@ class Cluster:
         """Read the credentials afresh, and return the namespace that kubectl would use."""
         configuration = Configuration()
         configuration.retries = _WHEN_BUSY
+        configuration.connection_pool_maxsize = 16
         try:
             if self._in_pod:
                 load_incluster_config(configuration)

@@ -32,8 +32,9 @@ class Errands:
         self._due: dict[Backend, list[str]] = {}
 
     def add(self, backend: Backend, nodes: list[Node]) -> None:
-        new = [node.id for node in nodes if node.id not in self._nodes]
-        self._nodes.update((node.id, node) for node in nodes)
+        by_id = {node.id: node for node in nodes}  # During a handover, two requests list a node.
+        new = [each for each in by_id if each not in self._nodes]
+        self._nodes |= by_id
         if new:
             self._enqueue(backend, new)
 

@@ -59,7 +59,7 @@ def ls(
 @app.command()
 def logs(
     ctx: typer.Context,
-    block: Annotated[str, typer.Argument(metavar="BLOCK", help="A block's name, from ls.")],
+    block: Annotated[str, typer.Argument(metavar="BLOCK", callback=_legal, help="A block's name, from ls.")],
     node: Annotated[str | None, typer.Option(metavar="ID", help="Only this node.")] = None,
     namespace: Namespace = None,
     context: Context = None,

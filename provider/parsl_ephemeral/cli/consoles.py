@@ -5,7 +5,7 @@ import time
 
 from rich.text import Text
 
-from parsl_ephemeral_api import SpotFleetRequest
+from parsl_ephemeral_api import EphemeralBlock, SpotFleetRequest
 from parsl_ephemeral_api.display import printable
 from parsl_ephemeral_api.meta import LOGS_ANNOTATION
 from parsl_ephemeral_api.spelling import suggestion
@@ -43,11 +43,14 @@ def show(cluster: Cluster, out: Output, name: str, node_id: str | None) -> None:
 
 
 def _find(cluster: Cluster, name: str) -> Entry:
-    workflows = survey(cluster)
-    entries = [entry for each in workflows for entry in each.entries]
-    if named := [each for each in entries if each.name == name]:
-        return min(named, key=lambda each: each.kind != "block")
-    hint = suggestion(name, [each.name for each in entries]) or " `parsl-ephemeral ls` lists the blocks."
+    if raw := cluster.find(EphemeralBlock.path(cluster.namespace, name)):
+        block = EphemeralBlock.model_validate(raw)
+        raw = cluster.find(SpotFleetRequest.path(*block.request_key))
+        return Entry(block, SpotFleetRequest.model_validate(raw) if raw else None)
+    entries = {entry.name: entry for each in survey(cluster) for entry in each.entries}
+    if name in entries:
+        return entries[name]
+    hint = suggestion(name, entries) or " `parsl-ephemeral ls` lists the blocks."
     raise ResourceNotFoundError(f"There is no block {name!r} in the namespace {cluster.namespace!r}.{hint}")
 
 

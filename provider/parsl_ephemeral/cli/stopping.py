@@ -1,6 +1,8 @@
 """`stop`: tells the driver through its Lease, and the operator through each block."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from parsl_ephemeral_api.meta import STOP_ANNOTATION, lease_path
 from parsl_ephemeral_api.names import lease_name, workflow_name
@@ -12,7 +14,9 @@ from .output import Output, count, wrapped
 from .survey import NO_OPERATOR, Entry, survey
 
 ORDER = "Someone ran `parsl-ephemeral stop`."
+PARALLEL_ORDERS = 8
 PATIENCE_SECONDS = 20
+"""With no progress."""
 DRIVER_PATIENCE_SECONDS = 5
 
 
@@ -29,22 +33,24 @@ def stop(cluster: Cluster, out: Output, workflow: str) -> None:
 
     told: set[str] = set()
     denied: set[str] = set()
-    started = time.monotonic()
+    progress, progressed_at = None, time.monotonic()
     while True:
+        looked_at = time.monotonic()
         # A driver reads the order when it renews. Until then it may add blocks, so look again after that.
         if driver == "silent" and lease and (cluster.find(path) or {}).get("spec") != lease["spec"]:
             driver = "told"
         entries = [one for each in survey(cluster) if each.id == workflow for one in each.entries]
+        pause = max(time.monotonic() - looked_at, 0.5)  # Large listings must not crowd out the operator.
         live = [each for each in entries if not each.subject.status.released]
-        for entry in live:
-            if entry.name not in denied and STOP_ANNOTATION not in entry.subject.metadata.annotations:
-                (told if _tell(cluster, entry) else denied).add(entry.name)
+        denied |= _tell_all(cluster, [each for each in live if each.name not in denied])
         left = [each for each in live if each.name not in denied]
         told.update(each.name for each in left)
+        if progress != (progress := (len(left), sum(each.subject.status.finished for each in left))):
+            progressed_at = time.monotonic()
         patience = PATIENCE_SECONDS if left else DRIVER_PATIENCE_SECONDS if driver == "silent" else 0
-        if time.monotonic() - started >= patience:
+        if time.monotonic() - progressed_at >= patience:
             break
-        time.sleep(0.5)
+        time.sleep(pause)
 
     ending, denied = {each.name for each in left}, denied & {each.name for each in live}
     leased = denied & {each.name for each in live if each.subject.spec.lease_name}
@@ -68,6 +74,14 @@ def stop(cluster: Cluster, out: Output, workflow: str) -> None:
         )
     if left and not any(each.subject.status.finished for each in left):
         raise ClusterError(f"The order stands, but nodes may still run. {NO_OPERATOR}")
+
+
+def _tell_all(cluster: Cluster, entries: list[Entry]) -> set[str]:
+    """Return the names of those that this user may not stop."""
+    untold = [each for each in entries if STOP_ANNOTATION not in each.subject.metadata.annotations]
+    with ThreadPoolExecutor(PARALLEL_ORDERS) as threads:
+        allowed = threads.map(partial(_tell, cluster), untold)
+        return {entry.name for entry, told in zip(untold, allowed, strict=True) if not told}
 
 
 def _tell(cluster: Cluster, entry: Entry) -> bool:
