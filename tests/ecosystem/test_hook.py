@@ -41,7 +41,7 @@ def test_an_executor_is_found_through_its_poller(monkeypatch):
     poller = JobStatusPoller(strategy="none", max_idletime=0, strategy_period=3600)
     try:
         poller.add_executors([other, ours])
-        assert parsl_internals.find_executor(ours.provider) is ours
+        assert parsl_internals.find_executors(ours.provider) == [ours]
     finally:
         parsl.utils.Timer.close(poller)
-    assert parsl_internals.find_executor(ours.provider) is None
+    assert parsl_internals.find_executors(ours.provider) == []
