@@ -72,6 +72,27 @@ def test_scaled_in_nodes_wait_for_the_next_block_and_are_set_up_once(site, load,
     assert site.instances() == []
 
 
+def test_a_reused_node_has_the_shell_that_worker_init_left(site, make_provider, tmp_path):
+    init = """\ufeff#!/bin/bash
+mkdir data && cd data && echo kept >file
+umask 027; ulimit -Sn 321; unset LANG
+awkward() { cat <<END || return
+text
+END
+}
+greet() { echo hi; }
+"""
+    provider, out = make_provider(warm_pool_size=1, worker_init=init), tmp_path / "out"
+    out.touch()
+    for runs in (1, 2):
+        job = provider.submit(f"echo $(cat file) $(umask) $(ulimit -Sn) ${{LANG-unset}} $(greet) >>{out}; sleep 600")
+        eventually(lambda runs=runs: len(out.read_text().splitlines()) == runs)
+        eventually(lambda job=job: provider.status([job])[0].state == JobState.RUNNING)
+        provider.cancel([job])
+    assert out.read_text() == "kept 0027 321 unset hi\n" * 2
+    assert len(site.launches()) == 1
+
+
 def test_the_pool_is_bounded_in_size_and_time_and_off_by_default(site, make_provider):
     for options, kept in ({}, 0), ({"warm_pool_size": 1, "warm_pool_ttl": 2}, 1):
         provider = make_provider(**options)

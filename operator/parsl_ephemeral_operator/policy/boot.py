@@ -80,8 +80,8 @@ def _own_files(request: SpotFleetRequest, settings: str) -> str:
 
 
 def _unix(script: str | None) -> str:
-    """Bash would take the carriage returns of a script from Windows as part of each line's last word."""
-    return (script or "").replace("\r\n", "\n")
+    """Bash would take the byte order mark and carriage returns of a script from Windows as parts of its words."""
+    return (script or "").removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def _assign(**values: object) -> str:

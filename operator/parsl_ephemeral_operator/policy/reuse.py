@@ -56,7 +56,7 @@ def requested_sparing(
     if not (seconds and status.launch_key and status.walltime_ends_at and _whole(spec, status, {})):
         return Verdict(Reason.SCALED_IN, "The driver no longer needs the block.")
     until = min(now + timedelta(seconds=seconds), status.walltime_ends_at)
-    message = f"The driver no longer needs the block. Its nodes wait until {until:%H:%M:%S %Z} for the next one."
+    message = f"The driver no longer needs the block. Its nodes pass to the next, or end by {until:%H:%M:%S %Z}."
     return Verdict(Reason.SCALED_IN, message, release_at=until)
 
 

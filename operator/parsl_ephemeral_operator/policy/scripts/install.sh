@@ -40,3 +40,4 @@ if (running, found or "") != (python, parsl):
 PYTHON
 _install
 _installed=$? _interpreter=$(command -v python3)
+unset -f _install
