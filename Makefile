@@ -69,7 +69,8 @@ format: $(INSTALLED) ## Format the code and apply safe fixes
 	$(VENV)/bin/ruff check --fix-only
 	$(VENV)/bin/ruff format
 
-generate: $(INSTALLED) ## Write the CRDs and the reference page from the models
+generate: $(INSTALLED) ## Write the CRDs, the reference page and the class's part of the chart's schema
+	$(VENV)/bin/python charts/values_schema.py
 	$(VENV)/bin/python docs/reference.py >docs/reference.md
 	$(VENV)/bin/python -m parsl_ephemeral_api.crd crds
 	$(VENV)/bin/python -m parsl_ephemeral_api.crd charts/parsl-ephemeral-operator/definitions

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from charts import values_schema
 from parsl_ephemeral_api import FleetClass, SpotFleetRequest
 from parsl_ephemeral_api.crd import files
 from parsl_ephemeral_sandbox import Sandbox
@@ -122,6 +123,7 @@ def site(sandbox, operator_url, request, aws_calls_are_granted):
 
 def test_the_chart_is_in_step_with_the_code():
     assert {path.name: path.read_text() for path in (CHART / "definitions").iterdir()} == files()
+    assert values_schema.PATH.read_text() == values_schema.text(), "make generate"
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
 
@@ -152,6 +154,9 @@ def test_wrong_values_are_refused_by_name(release):
         "installation": {"installation": "No Spaces"},
         "subnetIDs": {"defaultClass": {"region": "us-east-1"}},
         "imageId": {"defaultClass": release.default_class | {"imageId": "ami-1"}},
+        "walltime": {"defaultClass": release.default_class | {"limits": {"walltime": 60}}},
+        "capacityTypes": {"defaultClass": release.default_class | {"limits": {"capacityTypes": ["spot"]}}},
+        "region": {"defaultClass": release.default_class | {"region": "us-east1"}},
     }.items():
         assert named in release.helm("template", CHART, values=values, check=False).stderr
 

@@ -7,12 +7,6 @@ instead of patching it, so this one is rendered only when its values have change
 {{- if not (hasKey $spec "namespaces") }}
 {{- $_ := set $spec "namespaces" (list "default") }}
 {{- end }}
-{{- $fields := keys (dig "schema" "openAPIV3Schema" "properties" "spec" "properties" dict (first ($.Files.Get "definitions/fleetclasses.yaml" | fromYaml).spec.versions)) | sortAlpha }}
-{{- range keys $spec }}
-{{- if not (has . $fields) }}
-{{- fail (printf "defaultClass.%s is not a field of a FleetClass. Choose from %s." . (join ", " $fields)) }}
-{{- end }}
-{{- end }}
 {{- $checksum := toJson $spec | sha256sum }}
 {{- $live := dict }}
 {{- if $.Capabilities.APIVersions.Has "parsl-ephemeral.dev/v1alpha1/FleetClass" }}

@@ -41,6 +41,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  # For `kubectl describe`.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # The default state store.
   - apiGroups: [""]
     resources: [configmaps]

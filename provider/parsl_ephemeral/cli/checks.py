@@ -21,6 +21,7 @@ DRIVER_RIGHTS = (
     (GROUP, "workflowcosts", "get list watch"),
     ("coordination.k8s.io", "leases", "get create patch delete"),
     ("", "secrets", "create"),
+    ("", "events", "list"),
     ("", "configmaps", "get create patch delete"),
 )
 COLOURS = {"ok": "green", "failed": "red", "skipped": "dim"}
