@@ -171,8 +171,8 @@ spec:
                 maxLength: 32
                 pattern: ^[0-9]+(\.[0-9]+)?$
                 type: string
-                description: 'Dollars, in quotes: "25". The block is drained and ended before its whole workflow
-                  has cost more.'
+                description: 'Dollars, in quotes: "25". The block is drained and ended before its workflow has cost
+                  more. Needs workflowID.'
               subnetIDs:
                 description: 'Some of the class''s subnets. Omitted: all of them.'
                 items:
@@ -221,8 +221,8 @@ spec:
                 description: A Python environment to put on PATH before workerInit. What the image lacks is installed.
               bakeImage:
                 default: false
-                description: Run the Python install and workerInit once, into an AMI from which the workflow's later
-                  blocks start.
+                description: Run the Python install and workerInit once, into an AMI for the workflow's later blocks.
+                  Needs workflowID.
                 type: boolean
               secretName:
                 maxLength: 253

@@ -32,5 +32,5 @@ def test_the_readmes_program_is_the_example_that_the_tests_run():
 
 def test_the_operations_page_explains_every_reason_for_a_wait_or_a_failure():
     page = (ROOT / "docs/operations.md").read_text()
-    routine = {Reason.LAUNCHED, Reason.RUNNING, Reason.COMPLETED, Reason.SCALED_IN}
+    routine = {Reason.LAUNCHED, Reason.RUNNING}
     assert [reason for reason in set(Reason) - routine if f"`{reason}`" not in page] == []

@@ -111,7 +111,7 @@ class Capacity(Model):
     max_price_percentage: int | None = Field(default=None, ge=1, le=100)
     """The highest spot price, as a percentage of each type's on-demand price. Omitted: no cap."""
     max_cost: str | None = Field(default=None, max_length=32, pattern=r"^[0-9]+(\.[0-9]+)?$")
-    """Dollars, in quotes: "25". The block is drained and ended before its whole workflow has cost more."""
+    """Dollars, in quotes: "25". The block is drained and ended before its workflow has cost more. Needs workflowID."""
     subnet_ids: list[Word] = Field(default_factory=list, max_length=32)
     """Some of the class's subnets. Omitted: all of them."""
     security_group_ids: list[Word] = Field(default_factory=list, max_length=16)
@@ -121,7 +121,7 @@ class Capacity(Model):
     python: PythonRuntime | None = None
     """A Python environment to put on PATH before workerInit. What the image lacks is installed."""
     bake_image: bool = False
-    """Run the Python install and workerInit once, into an AMI from which the workflow's later blocks start."""
+    """Run the Python install and workerInit once, into an AMI for the workflow's later blocks. Needs workflowID."""
     secret_name: ObjectName | None = None
     """A Secret of type parsl-ephemeral.dev/worker-files, whose entries appear in $PARSL_EPHEMERAL_FILES."""
     tags: dict[str, TagValue] = Field(

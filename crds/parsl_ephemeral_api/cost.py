@@ -50,10 +50,9 @@ class Cost(Model):
         return None if self.dollars is None or self.on_demand_dollars is None else self.on_demand_dollars - self.dollars
 
     def __str__(self) -> str:
-        return (
-            f"{dollars(self.dollars)} for {self.node_hours:.2f} node-hours, against "
-            f"{dollars(self.on_demand_dollars)} on demand (an estimate, of compute only)"
-        )
+        spent = "an unknown amount" if self.dollars is None else dollars(self.dollars)
+        against = "" if self.on_demand_dollars is None else f", against {dollars(self.on_demand_dollars)} on demand"
+        return f"{spent} for {self.node_hours:.2f} node-hours{against} (an estimate, of compute only)"
 
 
 def dollars(amount: float | None) -> str:

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import kopf
+from botocore.exceptions import BotoCoreError
 from kubernetes.aio.client.api_client import ApiClient
 
 from parsl_ephemeral_api import FleetClass
@@ -47,6 +48,8 @@ async def run(settings: Settings, identity: str, listen: tuple[str, int] | None)
         raise OperatorError(
             f"Cannot use the cluster: {error}. Check the kubeconfig and the operator's RBAC."
         ) from error
+    except BotoCoreError as error:
+        raise OperatorError(f"Cannot use AWS: {error}. Check the AWS_ variables and the profile.") from error
     except (LoginError, OSError) as error:
         raise OperatorError(str(error)) from error
 

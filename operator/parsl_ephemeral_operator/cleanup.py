@@ -38,13 +38,12 @@ def main(
         inventory = Inventory(Aws(profile), region)
     except BotoCoreError as error:
         sys.exit(f"Error: {error}. Check --region and --profile.")
-    items = [
-        item
-        for item in asyncio.run(inventory.find())
-        if installation in (None, item.installation) and workflow in (None, item.workflow)
-    ]
+    found = asyncio.run(inventory.find())
+    items = [each for each in found if installation in (None, each.installation) and workflow in (None, each.workflow)]
     if items:
         _show(items)
+    elif found:
+        typer.echo(f"None of the {len(found)} things in {region} matches. Without the filters, --dry-run lists them.")
     elif not inventory.errors:
         typer.echo(f"Nothing found in {region}.")
     if items and not dry_run:
@@ -52,9 +51,10 @@ def main(
         if yes or typer.confirm(question, abort=True):
             typer.echo(f"Deleted {asyncio.run(inventory.delete(items))} of {len(items)}.")
     if inventory.errors:
-        sys.exit(
-            "\n".join(f"Error: {error}" for error in inventory.errors) + "\nCheck your AWS credentials and rights."
-        )
+        # One cause, such as a wrong region, fails every service alike.
+        causes = {(each.code, each.refused and each.message): each for each in inventory.errors}
+        lines = (f"Error: {error}" for error in causes.values())
+        sys.exit("\n".join([*lines, "Check --region, and your AWS credentials and rights."]))
 
 
 def _show(items: list["Item"]) -> None:

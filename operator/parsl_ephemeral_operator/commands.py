@@ -7,6 +7,8 @@ from importlib import import_module
 def _run(module: str) -> None:
     try:
         import_module(module, __package__).app()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except ModuleNotFoundError as error:
         sys.exit(f"Error: this command needs {error.name}. In a clone of the project, run: pip install '.[operator]'")
 

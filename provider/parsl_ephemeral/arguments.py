@@ -94,6 +94,9 @@ def _refuse_contradictions(options: Options) -> None:
         "init_blocks and min_blocks cannot be above max_blocks. Raise max_blocks.": (
             max(options.init_blocks, options.min_blocks) > options.max_blocks
         ),
+        "mem_per_node is in GiB, not MB. Lower it or, for so costly a node, name instance_types.": (
+            (options.mem_per_node or 0) >= 1000
+        ),
         "min_nodes is above nodes_per_block. Lower it.": options.min_nodes > options.nodes_per_block > 0,
         "The tag Name and tags that start with Parsl or aws: are reserved. Choose another key.": any(
             key == "Name" or key.startswith(("Parsl", "aws:")) for key in options.tags
@@ -121,5 +124,6 @@ def _explain(error: Any) -> str:
     name = str(error["loc"][0])
     if error["type"] == "extra_forbidden":
         hint = suggestion(name, [*Options.model_fields, *SYNONYMS, *SINGULARS])
-        return f"There is no option {name!r}.{hint or ' docs/reference.md lists the options.'}"
-    return f"{SYNONYMS.get(name, name)}={error['input']!r:.80} is not valid: {error['msg']}."
+        return f"There is no option {name!r}.{hint} See docs/reference.md, and docs/parsl.md for those that are gone."
+    place = "".join(f"[{each!r}]" for each in error["loc"][1:] if isinstance(each, int) or name == "tags")
+    return f"{SYNONYMS.get(name, name)}{place}={error['input']!r:.80} is not valid: {error['msg']}."

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 from kubernetes.client.api_client import ApiClient
@@ -49,8 +50,10 @@ class AlreadyExists(Conflict):
 
 
 class Cluster:
-    def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
-        self._files, self._context = kubeconfig or usual_files(), context
+    def __init__(
+        self, namespace: str | None = None, context: str | None = None, kubeconfig: str | Path | None = None
+    ) -> None:
+        self._files, self._context = str(kubeconfig or usual_files()), context
         self._in_pod = not kubeconfig and in_pod()
         own_namespace = self._log_in()
         self.namespace = namespace or own_namespace
@@ -170,11 +173,17 @@ def _refusal(path: str, response: Any) -> Exception:
     if response.status == 404:
         return ResourceNotFoundError(f"The cluster says: {message}. Check the name and the namespace.")
     if _unauthenticated(response):
-        return ProviderConfigurationError("The cluster refused your credentials. Log in again, as for kubectl.")
+        return ProviderConfigurationError(
+            "The cluster refused your credentials. Log in again, or mend the kubeconfig's user, until kubectl works."
+        )
     if response.status == 403:
         return ProviderConfigurationError(
             f"The cluster denied a request: {message}. Check the namespace, "
             "or ask an admin to bind you to the chart's driver role there."
+        )
+    if response.status == 400 and not explained:
+        return ProviderConfigurationError(
+            "The server does not answer as a cluster. Check for https:// in the kubeconfig."
         )
     if response.status in (400, 413, 422):
         return ProviderConfigurationError(f"The cluster refused a resource: {message}.")

@@ -5,6 +5,7 @@ from parsl_ephemeral_api import Reason
 from .jobs import LOSSES, REJECTED, Job
 
 FAILURES_IN_A_ROW = 3
+COMMAND_NOT_FOUND = 127
 NO_WORKER_FITS = (
     "Not one worker fits on a node. Choose larger nodes, or lower the executor's cores_per_worker or "
     "mem_per_worker. Parsl counts only the memory that is free, which is less than a node has."
@@ -63,5 +64,6 @@ class FailureStreak:
         self._length += 1
         if self._length < FAILURES_IN_A_ROW:
             return None
-        hint = f"\n{unreachable(job)}" if job.interchange and ending.message.startswith("The command") else ""
+        pool_ran = ending.message.startswith("The command") and ending.exit_code != COMMAND_NOT_FOUND
+        hint = f"\n{unreachable(job)}" if job.interchange and pool_ran else ""
         return f"{FAILURES_IN_A_ROW} blocks in a row ended before a worker connected. The last was {_cause(job)}{hint}"

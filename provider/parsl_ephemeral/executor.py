@@ -47,7 +47,7 @@ class EphemeralExecutor(HighThroughputExecutor):
 
     def start(self) -> None:
         super().start()  # type: ignore[no-untyped-call]
-        self._ephemeral.attach(self, self._replace)
+        self._steward = self._ephemeral.attach(self, self._replace)
         # Parsl would ask for these only after a whole strategy period.
         self.scale_out_facade(self._ephemeral.init_blocks)
         self._initial_blocks_launched = True
@@ -61,7 +61,7 @@ class EphemeralExecutor(HighThroughputExecutor):
         with self._scaling:
             repeated = self._initial_blocks_launched and n == self._ephemeral.init_blocks
             self._initial_blocks_launched = False
-            return [] if repeated else self._launch(n)
+            return [] if repeated or self._steward.may_end_run else self._launch(n)
 
     def _launch(self, blocks: int) -> list[str]:
         kernel = parsl_internals.loaded_kernel()

@@ -102,7 +102,8 @@ class Job:
         """Whether it has, or may yet get, instances that nothing is about to end."""
         status = self.block.status if self.block else None
         ending_by_itself = status and status.finished and (status.released or not status.keeps_nodes)
-        return not self.deleted and not ending_by_itself
+        timed_out = self.ending and self.ending.reason == Reason.BOOT_TIMEOUT  # The operator has that order.
+        return not (self.deleted or ending_by_itself or timed_out)
 
     @property
     def released(self) -> bool:

@@ -34,7 +34,7 @@ class Options(BaseModel):
 
     namespace: str | None = Field(default=None, pattern=r"^[a-z0-9][-a-z0-9]{0,62}$")
     """Where the blocks go. Default: that of the kubeconfig's context, or of the pod."""
-    kubeconfig: str | None = None
+    kubeconfig: str | Path | None = None
     """Default: `$KUBECONFIG`, then `~/.kube/config`, then the pod's own credentials."""
     context: str | None = None
     """The kubeconfig's context. Default: the current one."""
@@ -65,7 +65,7 @@ class Options(BaseModel):
     cores_per_node: int | None = Field(default=None, ge=1)
     """In place of `instance_types`: the fewest vCPUs, from which the operator picks types."""
     mem_per_node: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    """Likewise, the least memory in GiB."""
+    """Likewise, the least memory in GiB, below 1,000."""
     gpus_per_node: int | None = Field(default=None, ge=0)
     """Likewise, the fewest NVIDIA GPUs."""
     architecture: Architecture | None = None

@@ -104,6 +104,8 @@ class EphemeralProvider(ExecutionProvider):
 
     def submit(self, command: str, tasks_per_node: int = 1, job_name: str = "parsl.auto") -> str:
         """Create a block and return its name. If the cluster is away, the block is sent when it is back."""
+        if not isinstance(command, str):
+            raise TypeError("Give the command as one string of bash.")
         with self._submitting:
             if self._closed:
                 raise ProviderConfigurationError("This provider has been shut down. Make a new one.")
@@ -137,6 +139,8 @@ class EphemeralProvider(ExecutionProvider):
         return [job is not None and (job.deleted or job.sparing) for job in jobs]
 
     def _jobs(self, job_ids: Sequence[object]) -> list[Job | None]:
+        if isinstance(job_ids, str):
+            raise TypeError(f"Give a list of job ids, as in [{job_ids!r}].")
         return [self._workflow.roster.jobs.get(str(job_id)) for job_id in job_ids]
 
     def list_resources(self) -> dict[str, list[dict[str, Any]]]:
@@ -180,10 +184,11 @@ class EphemeralProvider(ExecutionProvider):
         self._on_drop.detach()
         self._workflow.close(for_good)
 
-    def attach(self, executor: BlockProviderExecutor, replace: Callable[[int], None] | None = None) -> None:
+    def attach(self, executor: BlockProviderExecutor, replace: Callable[[int], None] | None = None) -> Steward:
         """Start to act on an executor for what happens to its blocks."""
         steward = Steward(executor, self.options, self._workflow.roster, self._workflow.outbox, replace)
         self._stewards = [*(each for each in self._stewards if not each.done.is_set()), steward]
+        return steward
 
     def detach(self, executor: BlockProviderExecutor) -> None:
         """End what is left of an executor's blocks, except those that are kept warm for the next."""

@@ -15,9 +15,10 @@ class NodeLost(ManagerLost):
         self.reason, self.message = reason, message
 
     def __str__(self) -> str:
+        option = "retries, or retry_handler=retry_reclaims," if self.reason == RECLAIMED else "retries"
         return (
             f"The task's node was lost. {self.reason}: {self.message}\n"
-            "To have such tasks run again, set retries, or retry_handler=retry_reclaims, on the Parsl Config."
+            f"To have such tasks run again, set {option} on the Parsl Config."
         )
 
 

@@ -75,6 +75,12 @@ class Steward:
         self._fatal = self._fatal or cause
         self._roster.changed.set()
 
+    @property
+    def may_end_run(self) -> bool:
+        """Whether a block that was launched now might be wasted."""
+        unjudged = (job for block_id, job in self._open.copy().items() if block_id not in self._judged)
+        return bool(self._fatal) or any(job.ending and not job.cancelling for job in unjudged)
+
     def _handle_errors(self, executor: BlockProviderExecutor, statuses: dict[str, JobStatus]) -> None:
         """Called on the thread of Parsl's poller, the only one from which a stock executor may be scaled."""
         while self._owed and not executor.bad_state_is_set:
@@ -184,12 +190,11 @@ class Steward:
         at_work = any(
             job.ending is None and job.block and job.block.status.phase == Phase.RUNNING for job in self._open.values()
         )
-        self._judged.update(fresh)
         for block_id in fresh:
             if cause := self._streak.note_end(ended[block_id], block_id in self._attendance.connected, at_work):
                 self.end_run(cause)
-                return
-        if self._replace and (wanted := sum(not ended[block_id].cancelling for block_id in fresh)):
+        self._judged.update(fresh)
+        if self._replace and not self._fatal and (wanted := sum(not ended[block_id].cancelling for block_id in fresh)):
             self._replace(wanted)
 
     def _cancel_drained(self, link: InterchangeLink, ended: dict[str, Job]) -> None:

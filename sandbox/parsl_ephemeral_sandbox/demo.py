@@ -4,6 +4,7 @@
 """
 
 import math
+import os
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import parsl
 
@@ -28,7 +29,9 @@ STARTED = time.monotonic()
 
 
 def say(message: str) -> None:
-    print(f"{time.monotonic() - STARTED:5.1f}s  {message}\n", end="", flush=True)  # one write, for threads
+    # One unbuffered write, for threads. With no reader left, as after `| head`, the demo still runs to its end.
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), f"{time.monotonic() - STARTED:5.1f}s  {message}\n".encode())
 
 
 def count_primes(start: int, stop: int) -> tuple[int, str]:

@@ -64,6 +64,7 @@ def test_it_lists_asks_narrows_and_spares_what_is_not_ours(site, cleanup, monkey
         assert cleanup(answer=answer).returncode == 1
     assert left() == {first, second, other, stranger}
 
+    assert "Without the filters" in cleanup("--installation=typo").stdout
     assert "Deleted 2 of 2" in cleanup("--installation=one", "--workflow=run-1", answer="y\n").stdout
     assert left() == {second, other, stranger}
     site.cloud.fail("TerminateInstances", "UnauthorizedOperation", times=None)

@@ -74,12 +74,13 @@ def test_a_rotated_token_is_read_again_and_the_namespace_is_the_kubeconfigs(site
     config["users"][0]["user"] = {"tokenFile": str(tmp_path / "token")}
     config["contexts"][0]["context"]["namespace"] = site.namespace
     (tmp_path / "config").write_text(json.dumps(config))
-    site.sandbox.operator.stop()
 
     (tmp_path / "tmp").mkdir()
     env = {"KUBECONFIG": str(tmp_path / "config"), "TMPDIR": str(tmp_path / "tmp")}
 
     with replica(site, tmp_path / "log", "rotating", **env) as operator:
+        eventually(lambda: "Standing by: sandbox is the leader" in (tmp_path / "log").read_text())
+        site.sandbox.operator.stop()
         site.running("before")
         assert holder(site, site.namespace) == "rotating"
         old = (tmp_path / "token").read_text()
@@ -100,6 +101,7 @@ def test_a_wrong_value_shows_on_the_class(site):
         ("NetworkReady", {"subnetIDs": ["subnet-0123"]}, "subnet-0123"),
         ("NetworkReady", {"securityGroupIDs": ["sg-0123"]}, "sg-0123"),
         ("NetworkReady", {"securityGroupIDs": [foreign]}, "of one VPC"),
+        ("NetworkReady", {"limits": {"instanceTypes": ["m5"]}, "ecs": None}, "matches no type"),
         ("ImageReady", {"imageID": "ami-0123"}, "ami-0123"),
         ("ProfileReady", {"instanceProfile": "absent"}, "absent"),
         ("ProfileReady", {"instanceProfile": site.namespace}, "has no role"),

@@ -93,7 +93,7 @@ def test_an_unknown_price_is_not_zero_and_cannot_be_capped(site, idle_nodes, mak
     assert (provider.cost().dollars, provider.cost().dollars_per_hour) == (None, None)
     provider.cleanup_resources([job])
     site.wait_gone(job)
-    assert str(provider.cost()).startswith("unknown for")
+    assert str(provider.cost()).startswith("an unknown amount for")
 
     site.block(instanceTypes=["r5a.2xlarge"], capacityType="OnDemand", workflowID="w", maxCost="5")
     assert "pricing:GetProducts" in site.wait(reason="PriceUnavailable")["message"]

@@ -38,6 +38,13 @@ def test_empty_lists_and_unknown_ids_never_raise_or_touch_other_blocks(site, mak
     assert "deletionTimestamp" not in site.get("theirs")["metadata"]
 
 
+def test_a_job_id_outside_a_list_is_refused_instead_of_ending_nothing(make_provider):
+    provider = make_provider()
+    for method in (provider.cancel, provider.status, provider.cleanup_resources):
+        with pytest.raises(TypeError, match="Give a list"):
+            method("job-0")
+
+
 def test_any_job_name_and_command_work(site, make_provider, tmp_path):
     provider = make_provider()
     names = ["", "parsl.Ünï cödé/$(id).block-0", "x" * 100_000, "same", "same"]

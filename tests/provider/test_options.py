@@ -25,6 +25,8 @@ from parsl_ephemeral_api import FleetClass
         ({"instance_type": "c5.large", "instance_types": ["m5.large"]}, "Give only instance_types"),
         ({"tags": {"Name": "mine"}}, "reserved"),
         ({"worker_packages": ["--index-url=x"]}, "worker_packages"),
+        ({"mem_per_node": 16_000}, "GiB, not MB"),
+        ({"tags": {"cost": 1}}, r"tags\['cost'\]=1"),
         ({"mode": "turbo"}, "'standard'"),
     ],
 )

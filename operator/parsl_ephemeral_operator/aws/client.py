@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import boto3
@@ -89,7 +90,8 @@ class Aws:
 
     async def warm(self, region: str, service: str) -> None:
         """Build the launch client ahead of the first launch."""
-        await asyncio.to_thread(self._client, region, service, True)
+        with suppress(BotoCoreError):  # The first call reports it.
+            await asyncio.to_thread(self._client, region, service, True)
 
     async def warm_up(self) -> None:
         """Load the services' models, which takes seconds, while there is time. It calls nothing."""
@@ -123,7 +125,10 @@ class Aws:
             )
             with self._creating:  # Sessions are not thread-safe; clients are.
                 if key not in self._clients:
-                    self._clients[key] = self._session.client(service, region_name=region, config=config)
+                    try:
+                        self._clients[key] = self._session.client(service, region_name=region, config=config)
+                    except ValueError as error:
+                        raise ParamValidationError(report=f"{error}. Check AWS_ENDPOINT_URL") from error
                     self._clients[key].meta.events.register("response-received", _count)
                     self._clients[key].meta.events.register("before-parse.ec2.DescribeInstances", _skim)
         return self._clients[key]

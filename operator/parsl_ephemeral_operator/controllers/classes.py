@@ -94,6 +94,9 @@ class ClassController:
         status.vpc_id = subnets[0].vpc_id
         status.subnet_cidrs = [subnet.cidr for subnet in subnets if subnet.cidr]
         status.offered = placement.allowed_shapes(types, subnets, spec.limits)
+        if not status.offered and spec.ecs is None:
+            message = "limits.instanceTypes matches no type in the subnets' zones. Write names or patterns, like m5.*."
+            raise Refusal(Reason.INVALID_CONFIGURATION, message)
         return f"{len(subnets)} subnet(s) in {len({subnet.zone for subnet in subnets})} zone(s) of {status.vpc_id}."
 
     async def _images(self, spec: FleetClassSpec) -> list[Image]:

@@ -44,20 +44,24 @@ class Leadership:
             self._renew_early.set()
 
     async def acquire(self) -> None:
-        seen, since, said = None, 0.0, None
+        first_seen: dict[str, float] = {}
+        said = None
         while True:
             try:
-                lease = await self._kube.find(self._path)
-                if lease is None or lease["metadata"]["resourceVersion"] != seen:
-                    seen, since = lease and lease["metadata"]["resourceVersion"], clock.monotonic()
-                if _holder(lease) in ("", self._identity) or clock.monotonic() - since > DURATION_SECONDS:
-                    return await self._write(lease)
-                news = f"{_holder(lease)} is the leader"
+                # An operator that was started by hand, in another namespace, is a rival too.
+                listed = await self._kube.call("GET", lease_path(), fieldSelector=f"metadata.name={LEADER_LEASE}")
+                leases, now = {each["metadata"]["namespace"]: each for each in listed["items"]}, clock.monotonic()
+                held = {each["metadata"]["resourceVersion"]: _holder(each) for each in leases.values()}
+                first_seen = {version: first_seen.get(version, now) for version in held}
+                live = {holder for version, holder in held.items() if now - first_seen[version] <= DURATION_SECONDS}
+                if not (rivals := live - {"", self._identity}):
+                    return await self._write(leases.get(self._namespace))
+                news = f"{rivals.pop()} is the leader"
             except KubeError as error:
                 if error.status in (401, 403, 404):
                     raise
                 # What stopped us from reading may also have stopped the leader from renewing.
-                seen, news = None, str(error)
+                first_seen, news = {}, str(error)
             if news != said:
                 log.info("Standing by: %s", said := news)
             await asyncio.sleep(RETRY_SECONDS)

@@ -133,6 +133,8 @@ def _connect(
     out = Output(as_json or earlier_json)
     try:
         yield Cluster(namespace or earlier_namespace, context or earlier_context), out
-    except EphemeralError as error:
+    except BrokenPipeError:
+        raise  # Typer ends quietly on it.
+    except (EphemeralError, OSError) as error:
         out.note(f"Error: {error}")
         raise typer.Exit(1) from None

@@ -60,7 +60,9 @@ def lines(cluster: Cluster, workflows: list[Workflow], width: int, everything: b
         cost, phases = workflow.cost(now), Counter(map(_phase, workflow.entries))
         tally = ", ".join(f"{phases[each]:,} {each.lower()}" for each in Phase if phases[each])
         spent = f"{dollars(cost.dollars)} so far, {dollars(cost.dollars_per_hour)} an hour"
-        yield from wrapped(f"Workflow {workflow.id}: {tally}; {spent}", width, style="bold")
+        yield from wrapped(
+            f"Workflow {workflow.id}: {tally}; {'cost unknown' if cost.dollars is None else spent}", width, style="bold"
+        )
         entries = workflow.entries if everything else _sample(workflow.entries)
         head, *rows = columns(HEADS, [_row(each, now) for each in entries], width)
         yield head

@@ -22,9 +22,11 @@ DRIVER_PATIENCE_SECONDS = 5
 
 def stop(cluster: Cluster, out: Output, workflow: str) -> None:
     path = lease_path(cluster.namespace, lease_name(workflow_name(workflow)))
-    known = [each.id for each in survey(cluster)]
+    known = {each.id: [entry.name for entry in each.entries] for each in survey(cluster)}
     if (lease := cluster.find(path)) is None and workflow not in known:
         hint = suggestion(workflow, known) or " `parsl-ephemeral ls` lists the workflows."
+        for owner in (each for each, blocks in known.items() if workflow in blocks):
+            hint = f" That is a block of the workflow {owner!r}. `kubectl delete eb {workflow}` ends it alone."
         raise ResourceNotFoundError(f"There is no workflow {workflow!r} in the namespace {cluster.namespace!r}.{hint}")
     driver = "none"
     if lease and lease["spec"].get("holderIdentity"):
