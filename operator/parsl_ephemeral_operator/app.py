@@ -15,6 +15,7 @@ from botocore.exceptions import BotoCoreError
 from kubernetes.aio.client.api_client import ApiClient
 
 from parsl_ephemeral_api import FleetClass
+from parsl_ephemeral_api.kubeconfig import in_pod
 
 from . import endpoints, handlers, metrics
 from .aws.client import Aws, AwsError
@@ -61,7 +62,7 @@ async def _run(login: Login, settings: Settings, identity: str, listen: tuple[st
         kube = connect()
         await _check_crds(kube)
         settings = replace(settings, installation=settings.installation or await _cluster_id(kube))
-        leadership = Leadership(kube, namespace, identity)
+        leadership = Leadership(kube, namespace, identity, gives_way=not in_pod())
         context = Context(settings, connect(before_write=leadership.held), Aws(before_call=leadership.held))
         if listen:
             await stack.enter_async_context(endpoints.serving(context, *listen))

@@ -22,7 +22,8 @@ class Attendance:
         self._link, self._options, self._outbox = link, options, outbox
         self.connected: set[str] = set()
         """The blocks that have ever had a worker."""
-        self._workerless: set[str] = set()
+        self._empty_pools: dict[str, int] = {}
+        """How many managers each block has, while none of them has a worker."""
         self._deserted: set[str] = set()
         self._roll_called_at = 0.0
 
@@ -33,9 +34,10 @@ class Attendance:
         if self._link is None:  # Other executors do not say. Take a block that ended well as proof.
             good = (CANCELLED, Reason.COMPLETED)
             arrived = {key for key, job in jobs.items() if job.ending and job.ending.reason in good} - self.connected
-        elif arrived := self._link.connected_blocks() - self.connected - self._workerless:
-            self._workerless |= arrived & self._link.workerless_blocks()
-            arrived -= self._workerless
+        elif arrived := self._link.connected_blocks() - self.connected:
+            for block_id, sizes in self._link.pool_sizes().items():
+                self._empty_pools[block_id] = 0 if any(sizes) else len(sizes)
+            arrived = {block_id for block_id in arrived if not self._empty_pools.get(block_id)}
         self.connected |= arrived
         return bool(arrived)
 
@@ -52,7 +54,7 @@ class Attendance:
             return
         self._roll_called_at = time.monotonic()
         working = {key: job for key, job in jobs.items() if key in self.connected and job.ending is None}
-        present = link.present_blocks() if working else set()
+        present = link.pool_sizes() if working else {}
         deserted = {key for key, job in working.items() if key not in present or not job.instance_ids}
         for job in (working[key] for key in deserted & self._deserted):
             # With its nodes gone, the block is left to say why. EC2 can take minutes over that.
@@ -63,7 +65,7 @@ class Attendance:
         if job.block is None or job.launched_at is None:
             return
         patience, ends_at = self._options.boot_timeout_seconds, job.block.status.walltime_ends_at
-        if block_id in self._workerless:
+        if self._empty_pools.get(block_id, 0) >= len(job.instance_ids) > 0:
             self._time_out(job, diagnosis.NO_WORKER_FITS)
         elif block_id not in self.connected:
             if time.monotonic() - job.launched_at > patience and job.block.status.reason != Reason.READING_EXIT_CODE:

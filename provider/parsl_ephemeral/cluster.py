@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -123,7 +123,8 @@ class Cluster:
         try:
             response = self._send(method, path, body, query, timeout)
             if _unauthenticated(response):  # The token may have been rotated, or the user logged in again.
-                self._log_in()
+                with suppress(Exception):  # A login plugin may raise anything. The second refusal says what to do.
+                    self._log_in()
                 response = self._send(method, path, body, query, timeout)
             with closing(response):
                 if response.status in (401, 403) and time.monotonic() - self._unanswered_at < WARM_UP_SECONDS:

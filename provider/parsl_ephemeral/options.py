@@ -71,7 +71,7 @@ class Options(BaseModel):
     architecture: Architecture | None = None
     """Likewise, `x86_64` (the default) or `arm64`."""
     disk_gib: int | None = None
-    """The size of the root disk. Default: the image's own."""
+    """The size of the root disk. The default, and the least, is the image's own."""
     max_cost: float | None = Field(default=None, ge=1e-9, le=1e9)
     """Dollars. The operator drains and ends the blocks before the workflow has cost more."""
     use_spot: bool = False

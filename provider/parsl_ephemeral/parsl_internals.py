@@ -96,12 +96,12 @@ class InterchangeLink:
     def connected_blocks(self) -> set[str]:
         return set(self._executor.connected_blocks())
 
-    def present_blocks(self) -> set[str]:
-        return {manager["block_id"] for manager in self._executor.connected_managers()}
-
-    def workerless_blocks(self) -> set[str]:
-        managers = self._executor.connected_managers()
-        return {each["block_id"] for each in managers} - {each["block_id"] for each in managers if each["worker_count"]}
+    def pool_sizes(self) -> dict[str, list[int]]:
+        """By block id, how many workers each manager has."""
+        sizes: dict[str, list[int]] = {}
+        for manager in self._executor.connected_managers():
+            sizes.setdefault(manager["block_id"], []).append(manager["worker_count"])
+        return sizes
 
     def busy_blocks(self) -> set[str]:
         return {manager["block_id"] for manager in self._executor.connected_managers() if manager["tasks"]}

@@ -1,5 +1,6 @@
 """Leader election, credentials, readiness and what the operator tells its admin."""
 
+import base64
 import json
 import os
 import signal
@@ -14,6 +15,15 @@ from parsl_ephemeral_api import FleetClass
 from parsl_ephemeral_api.meta import LEADER_LEASE, lease_path
 from tests.harness import eventually
 
+# The operator, with a pod's files in $HOME.
+IN_A_POD = """
+import pathlib, runpy, parsl_ephemeral_api.meta as meta, kubernetes.aio.config.incluster_config as pod
+home = pathlib.Path.home()
+pod.SERVICE_TOKEN_FILENAME, pod.SERVICE_CERT_FILENAME = str(home / "token"), str(home / "ca.crt")
+meta.POD_NAMESPACE = home / "namespace"
+runpy.run_module("parsl_ephemeral_operator")
+"""
+
 
 def holder(site, namespace="default"):
     return (site.api.find(lease_path(namespace, LEADER_LEASE)) or {"spec": {}})["spec"].get("holderIdentity")
@@ -25,8 +35,8 @@ def actions_of(site, caller):
 
 
 @contextmanager
-def replica(site, log, name, **env):
-    command = [sys.executable, "-m", "parsl_ephemeral_operator", "run", "--identity", name, "--log-format=json"]
+def replica(site, log, name, program=("-m", "parsl_ephemeral_operator"), **env):
+    command = [sys.executable, *program, "run", "--identity", name, "--log-format=json"]
     environment = site.sandbox.environ() | {"AWS_ACCESS_KEY_ID": name} | env
     with log.open("w") as output, subprocess.Popen(command, env=environment, stderr=output) as process:
         try:
@@ -90,6 +100,33 @@ def test_a_rotated_token_is_read_again_and_the_namespace_is_the_kubeconfigs(site
         site.running("after")
     assert operator.returncode == 0
     assert list((tmp_path / "tmp").iterdir()) == [], "no certificate is left behind"
+
+
+def test_a_workflow_is_no_rival_for_the_lead(site, make_provider):
+    provider = make_provider(provider_id="ephemeral-operator")  # Its Lease has the leader's name.
+    site.restart_operator()
+    site.wait(provider.submit("sleep 600"), phase="Running")
+
+
+def test_an_operator_in_a_pod_uses_its_service_account_and_no_proxy_and_heeds_no_other_namespace(site, tmp_path):
+    config = json.loads(site.sandbox.kubectl("config", "view", "--raw", "--minify", "-o", "json").stdout)
+    cluster = config["clusters"][0]["cluster"]
+    (tmp_path / "ca.crt").write_bytes(base64.b64decode(cluster["certificate-authority-data"]))
+    (tmp_path / "token").write_text(config["users"][0]["user"]["token"])
+    (tmp_path / "namespace").write_text(site.namespace)
+    env = {
+        "HOME": str(tmp_path),
+        "KUBECONFIG": "",
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "KUBERNETES_SERVICE_PORT": cluster["server"].rpartition(":")[2],
+        "https_proxy": f"http://127.0.0.1:{site.sandbox.supervisor.reserve_port()}",
+        "no_proxy": "",
+    }
+    with replica(site, tmp_path / "log", "pod", ("-c", IN_A_POD), **env):
+        eventually(lambda: not site.sandbox.operator.running)  # That one is outside a pod, and gives way.
+        site.running()
+        assert holder(site, site.namespace) == "pod"
+    site.sandbox.operator.start()
 
 
 def test_a_wrong_value_shows_on_the_class(site):

@@ -85,6 +85,7 @@ def test_a_run_waits_for_a_new_login_and_keeps_its_context(site, make_provider, 
     kubectl("delete", "serviceaccount", "old", here)
     eventually(lambda: kubectl("--token", old, "get", "ns", check=False).returncode)
 
+    (tmp_path / "config").unlink()  # As a logout does.
     job = provider.submit("sleep 600")
     assert site.all() == []
     saved(tmp_path / "new", config | {"current-context": "elsewhere"})

@@ -81,11 +81,14 @@ text
 END
 }
 greet() { echo hi; }
+export -f greet
 """
     provider, out = make_provider(warm_pool_size=1, worker_init=init), tmp_path / "out"
     out.touch()
     for runs in (1, 2):
-        job = provider.submit(f"echo $(cat file) $(umask) $(ulimit -Sn) ${{LANG-unset}} $(greet) >>{out}; sleep 600")
+        job = provider.submit(
+            f"echo $(cat file) $(umask) $(ulimit -Sn) ${{LANG-unset}} $(bash -c greet) >>{out}; sleep 600"
+        )
         eventually(lambda runs=runs: len(out.read_text().splitlines()) == runs)
         eventually(lambda job=job: provider.status([job])[0].state == JobState.RUNNING)
         provider.cancel([job])

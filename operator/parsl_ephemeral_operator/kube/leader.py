@@ -1,14 +1,15 @@
 """Leader election on a Lease.
 
 A leader that cannot renew stops acting well before a rival may take over. It carries on if it then finds the
-Lease still its own, since no one else can have acted.
+Lease still its own, since no one else can have acted. An operator outside a pod also gives way to one in
+another namespace. One in a pod does not, since any user could make a Lease of that name.
 """
 
 import asyncio
 import logging
 from contextlib import suppress
 
-from parsl_ephemeral_api.meta import LEADER_LEASE, REQUESTS_ANNOTATION, lease_path
+from parsl_ephemeral_api.meta import LEADER_LEASE, REQUESTS_ANNOTATION, WORKFLOW_LABEL, lease_path
 
 from .. import clock
 from .client import Json, Kube, KubeError
@@ -22,9 +23,11 @@ RETRY_SECONDS = 0.25
 
 
 class Leadership:
-    def __init__(self, kube: Kube, namespace: str, identity: str) -> None:
+    def __init__(self, kube: Kube, namespace: str, identity: str, gives_way: bool) -> None:
         self._kube, self._namespace, self._identity = kube, namespace, identity
         self._path = lease_path(namespace, LEADER_LEASE)
+        self._gives_way = gives_way
+        self._abandoned: set[str] = set()
         self._act_until = float("-inf")
         self._renewed = asyncio.Event()
         self._renew_early = asyncio.Event()
@@ -48,13 +51,12 @@ class Leadership:
         said = None
         while True:
             try:
-                # An operator that was started by hand, in another namespace, is a rival too.
-                listed = await self._kube.call("GET", lease_path(), fieldSelector=f"metadata.name={LEADER_LEASE}")
-                leases, now = {each["metadata"]["namespace"]: each for each in listed["items"]}, clock.monotonic()
-                held = {each["metadata"]["resourceVersion"]: _holder(each) for each in leases.values()}
+                leases, now = await self._leases(), clock.monotonic()
+                held = {_version(each): _holder(each) for each in leases.values()}
                 first_seen = {version: first_seen.get(version, now) for version in held}
                 live = {holder for version, holder in held.items() if now - first_seen[version] <= DURATION_SECONDS}
                 if not (rivals := live - {"", self._identity}):
+                    self._abandoned = set(held)
                     return await self._write(leases.get(self._namespace))
                 news = f"{rivals.pop()} is the leader"
             except KubeError as error:
@@ -76,12 +78,15 @@ class Leadership:
             self._renew_early.clear()
             try:
                 async with asyncio.timeout(2 * RENEW_SECONDS):
-                    lease = await self._kube.find(self._path)
-                    if lease and _holder(lease) != self._identity:
-                        self._act_until = float("-inf")
-                        self.successor = _holder(lease) or "another replica"
+                    leases = await self._leases()
+                    own = leases.pop(self._namespace, None)
+                    rivals = [
+                        each for each in leases.values() if _holder(each) and _version(each) not in self._abandoned
+                    ]
+                    if rival := own if own and _holder(own) != self._identity else next(iter(rivals), None):
+                        self._act_until, self.successor = float("-inf"), _holder(rival) or "another replica"
                         return
-                    await self._write(lease)
+                    await self._write(own)
                 failing = False
             except (KubeError, TimeoutError) as error:
                 if not failing:
@@ -95,6 +100,14 @@ class Leadership:
                 if (lease := await self._kube.find(self._path)) and _holder(lease) == self._identity:
                     lease["spec"]["holderIdentity"] = ""
                     await self._kube.call("PUT", self._path, lease)
+
+    async def _leases(self) -> dict[str, Json]:
+        """The leader's Lease, by namespace."""
+        if not self._gives_way:
+            return {self._namespace: own} if (own := await self._kube.find(self._path)) else {}
+        wanted: Json = {"fieldSelector": f"metadata.name={LEADER_LEASE}", "labelSelector": f"!{WORKFLOW_LABEL}"}
+        listed = await self._kube.call("GET", lease_path(), **wanted)
+        return {each["metadata"]["namespace"]: each for each in listed["items"]}
 
     async def _write(self, lease: Json | None) -> None:
         started = clock.monotonic()
@@ -110,6 +123,10 @@ class Leadership:
         await self._kube.call(method, path, {"metadata": metadata, "spec": spec})
         self._act_until = started + ACT_SECONDS
         self._renewed.set()
+
+
+def _version(lease: Json) -> str:
+    return str(lease["metadata"]["resourceVersion"])
 
 
 def _holder(lease: Json | None) -> str:

@@ -24,6 +24,7 @@ else
     for _name in "${!_before[@]}"; do [[ -v $_name ]] || echo "unset $_name"; done
     # Bash prints some functions in a form that it cannot read, and that must not cost the rest.
     for _name in $(compgen -A function); do printf 'eval %q\n' "$(declare -f "$_name")"; done
+    declare -Fx
     for _name in c l n s u; do echo "ulimit -$_name $(ulimit -H$_name); ulimit -S$_name $(ulimit -S$_name)"; done
     umask -p
     printf 'cd %q\n' "$PWD"
