@@ -1,4 +1,4 @@
-"""kopf's part: logging in, watching and shutting down. The handlers only feed the stores."""
+"""kopf's part: watching, and shutting down. The handlers only feed the stores."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
