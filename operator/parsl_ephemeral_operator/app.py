@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -43,7 +43,8 @@ async def run(settings: Settings, identity: str, listen: tuple[str, int] | None)
     assert main is not None
     _on_signals(main.cancel)
     try:
-        with suppress(asyncio.CancelledError), TemporaryDirectory() as folder:
+        # A kubeconfig's certificates become files. A pod has its own, and perhaps nowhere to write.
+        with suppress(asyncio.CancelledError), nullcontext("") if in_pod() else TemporaryDirectory() as folder:
             await _run(Login(folder), settings, identity, listen)
     except KubeError as error:
         raise OperatorError(
