@@ -5,7 +5,7 @@ import logging
 from parsl_ephemeral_api import FleetClass, NodeState
 
 from .. import metrics
-from ..aws.client import tag_dict
+from ..aws.client import batches, tag_dict
 from ..aws.instances import TERMINATION_BATCH, Instance
 from ..backends.base import Backend
 from ..policy import boot, tags
@@ -47,9 +47,8 @@ class OrphanSweeper:
         if not self._unclaimed(suspects):
             return
         await self._context.requests.load()  # Never terminate on the word of a cache.
-        orphans = self._unclaimed(suspects)
-        for start in range(0, len(orphans), TERMINATION_BATCH):
-            answers = await backend.terminate(orphans[start : start + TERMINATION_BATCH])
+        for batch in batches(self._unclaimed(suspects), TERMINATION_BATCH):
+            answers = await backend.terminate(batch)
             for instance_id, error in answers.items():
                 log.warning("The instance %s belongs to no request: %s", instance_id, error or "terminated")
                 metrics.ORPHANS.labels("instance").inc(error is None)

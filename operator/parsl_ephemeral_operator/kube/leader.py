@@ -79,19 +79,22 @@ class Leadership:
             try:
                 async with asyncio.timeout(2 * RENEW_SECONDS):
                     leases = await self._leases()
-                    own = leases.pop(self._namespace, None)
-                    rivals = [
-                        each for each in leases.values() if _holder(each) and _version(each) not in self._abandoned
-                    ]
-                    if rival := own if own and _holder(own) != self._identity else next(iter(rivals), None):
+                    if rival := self._rival(leases):
                         self._act_until, self.successor = float("-inf"), _holder(rival) or "another replica"
                         return
-                    await self._write(own)
+                    await self._write(leases.get(self._namespace))
                 failing = False
             except (KubeError, TimeoutError) as error:
                 if not failing:
                     log.warning("Cannot renew the leader's Lease, and will pause if that lasts: %s", error)
                 failing = True
+
+    def _rival(self, leases: dict[str, Json]) -> Json | None:
+        """Our own Lease if it has changed hands, or else one that is being renewed in another namespace."""
+        if (own := leases.get(self._namespace)) and _holder(own) != self._identity:
+            return own
+        others = (lease for lease in leases.values() if lease is not own)
+        return next((lease for lease in others if _holder(lease) and _version(lease) not in self._abandoned), None)
 
     async def release(self) -> None:
         self._act_until = float("-inf")
